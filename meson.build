@@ -1,0 +1,63 @@
+project(
+  'pyspde-inference', 'c', 'fortran',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release'],
+)
+
+py = import('python').find_installation(pure: false)
+includes = run_command(
+  py, '-c', 'import numpy, numpy.f2py; print(numpy.get_include()); print(numpy.f2py.get_include())',
+  check: true,
+).stdout().splitlines()
+
+fortran = meson.get_compiler('fortran')
+# -fwrapv: the generator's sums wrap. -frecursive: no static locals, as threads share the kernels.
+flags = fortran.get_supported_arguments('-fwrapv', '-frecursive', '-fopenmp-simd')
+
+# One source, several instruction sets; pyspde/_kernels.py chooses at import.
+levels = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64' and fortran.has_argument('-march=x86-64-v4')
+  levels += {
+    'avx2': ['-march=x86-64-v3'],
+    'avx512': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
+  }
+endif
+
+interface = files('fortran/kernels.f90')
+sources = interface + files(
+  'fortran/advection.f90',
+  'fortran/fused.f90',
+  'fortran/random.f90',
+  'fortran/stencil.f90',
+  'fortran/step.f90',
+  'fortran/sums.f90',
+)
+
+foreach level, level_flags : levels
+  name = '_fortran_' + level
+  wrappers = custom_target(
+    input: interface,
+    output: [name + 'module.c', name + '-f2pywrappers2.f90'],
+    command: [
+      py, '-m', 'numpy.f2py', '@INPUT@', '-m', name, '--lower', '--quiet',
+      '--f2cmap', files('fortran/f2cmap'), '--build-dir', '@OUTDIR@',
+    ],
+  )
+  py.extension_module(
+    name, sources, wrappers, includes[1] / 'fortranobject.c',
+    c_args: ['-I' + includes[0], '-I' + includes[1]],
+    fortran_args: flags + level_flags,
+    install: true,
+    subdir: 'pyspde',
+  )
+endforeach
+
+install_subdir(
+  'pyspde',
+  install_dir: py.get_install_dir(),
+  exclude_directories: [
+    '__pycache__', 'inference/__pycache__', 'report/__pycache__', 'simulation/__pycache__',
+    'study/__pycache__',
+  ],
+)
