@@ -19,7 +19,8 @@ module spde_stencil
 contains
 
    !> Point into arrays laid out by pyspde/stencil.py, one stencil after another:
-   !> indices = [groups, loose, offsets, rows, columns], values = [diagonal, bands, loose].
+   !> indices = [groups, loose, offsets, rows, columns], values = [diagonal, bands, loose],
+   !> the last padded to a multiple of eight.
    subroutine view_stencils(n, halo, indices, values, stencils)
       integer(int64), intent(in) :: n, halo
       integer(int64), intent(in), target, contiguous :: indices(:)
@@ -44,7 +45,7 @@ contains
          stencils(which)%bands(1:n, 1:4, 1:groups) => values(v + n + 1:v + n + 4*n*groups)
          v = v + n + 4*n*groups
          stencils(which)%loose => values(v + 1:v + loose)
-         v = v + loose
+         v = v + 8*((loose + 7)/8)
       end do
    end subroutine view_stencils
 

@@ -1,0 +1,60 @@
+"""Simulation and parameter estimation for stochastic PDEs."""
+
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+# A checkout has no compiled extension; this lets it find the installed one.
+__path__ = extend_path(__path__, __name__)
+
+if TYPE_CHECKING:
+    from . import flows as flows
+    from . import initial as initial
+    from . import models as models
+    from . import theory as theory
+    from .basis import Basis as Basis
+    from .errors import InputError as InputError
+    from .errors import NumericalError as NumericalError
+    from .inference import estimate as estimate
+    from .inference.fit import Fit as Fit
+    from .model import Model as Model
+    from .path import Path as Path
+    from .simulation import brownian_motion as brownian_motion
+    from .simulation import simulate as simulate
+    from .simulation import simulate_sums as simulate_sums
+    from .study import Study as Study
+    from .sums import Sums as Sums
+
+    __version__: str
+
+# Loaded on first use, so that `import pyspde` and `pyspde --help` are quick.
+_MODULES = ("flows", "initial", "models", "plots", "theory")
+_HOMES = {
+    "Basis": "basis",
+    "Fit": "inference.fit",
+    "InputError": "errors",
+    "Model": "model",
+    "NumericalError": "errors",
+    "Path": "path",
+    "Study": "study",
+    "Sums": "sums",
+    "brownian_motion": "simulation",
+    "estimate": "inference",
+    "simulate": "simulation",
+    "simulate_sums": "simulation",
+}
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("pyspde-inference")
+    if name in _MODULES:
+        return import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    raise AttributeError(f"module 'pyspde' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

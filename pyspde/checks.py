@@ -1,0 +1,86 @@
+"""Checks of input, whose errors name the argument, its value and the remedy."""
+
+import difflib
+import math
+from collections.abc import Collection
+from functools import cache
+from numbers import Integral, Real
+
+import numpy as np
+
+from .arrays import Floats
+from .errors import InputError
+
+
+def unknown(kind: str, name: object, choices: Collection[str]) -> InputError:
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(name, value, choices)
+    return value
+
+
+def number(name: str, value: object, *, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} = {value!r} is not a finite number. Give one.")
+    if float(value) < least:
+        raise InputError(f"{name} = {value} is too small. Give {least:g} or more.")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    result = number(name, value)
+    if result <= 0:
+        raise InputError(f"{name} = {value} is not positive. Give a number above zero.")
+    return result
+
+
+def integer(name: str, value: object, *, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{name} = {value!r} is not an integer. Give a whole number, with no '.'.")
+    if int(value) < least:
+        raise InputError(f"{name} = {value} is too small. Give {least} or more.")
+    if int(value) > most:
+        raise InputError(f"{name} = {value} is past the limit. Give {most:,.0f} or less.")
+    return int(value)
+
+
+def listed(value: object) -> list[object]:
+    """The items of a sequence, or a lone value as one item."""
+    return list(np.atleast_1d(np.array(value, dtype=object)))
+
+
+def real_array(name: str, values: object) -> Floats:
+    """Values as doubles, masked ones as NaN. The result may share memory with the input."""
+    try:
+        array = np.ma.asarray(values)
+        doubles = array.astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} is not an array of real numbers. Give one.") from None
+    return np.asarray(doubles.filled(np.nan))
+
+
+def finite_array(name: str, values: object) -> Floats:
+    array = real_array(name, values)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinite values. Give finite numbers throughout.")
+    return array
+
+
+@cache
+def _memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
+def fits_in_memory(size: float, what: str, remedy: str) -> None:
+    if size > _memory():
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, and this machine has {_memory() / 1e9:,.1f} GB. "
+            f"{remedy}"
+        )

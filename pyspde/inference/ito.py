@@ -1,0 +1,58 @@
+"""The closed-form estimators for a continuously observed path, with left-point Ito sums."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..arrays import Floats
+from ..errors import InputError
+from ..model import Model
+from ..sums import Regression
+from .fit import NO_NOISE, Estimates, inverted
+from .scoring import log_density
+
+
+def check(model: Model, known: Mapping[str, float]) -> None:
+    if model.gamma is None and "gamma" not in known:
+        raise InputError(
+            'method = "ito" cannot estimate gamma. Give it a value, or use method = "likelihood".'
+        )
+
+
+def solve(sums: Regression, known: Mapping[str, float]) -> tuple[Floats, Floats, dict[int, str]]:
+    """All the drift parameters, the inverse Gram matrix of the free ones, and each problem."""
+    free = [index for index, name in enumerate(sums.names) if name not in known]
+    drift = np.tile([known.get(name, 0.0) for name in sums.names], (len(sums.gram), 1))
+    inverse, problems = inverted(sums.gram[:, free][:, :, free], [sums.names[i] for i in free])
+    moment = sums.moment - (sums.gram * drift[:, None]).sum(-1)
+    drift[:, free] = (inverse * moment[:, None, free]).sum(-1)
+    problems |= dict.fromkeys(np.flatnonzero(sums.variation == 0).tolist(), NO_NOISE)
+    return drift, inverse, problems
+
+
+def fit(model: Model, sums: Regression, known: Mapping[str, float]) -> Estimates:
+    """The drift by one linear solve, and sigma from the raw quadratic variation."""
+    size, count = model.basis.size, sums.counts.sum()
+    drift, inverse, problems = solve(sums, known)
+    variance = sums.variation / (size * (sums.steps @ sums.counts))
+    if "sigma" in known:
+        variance = np.full_like(variance, known["sigma"] ** 2)
+
+    names = [name for name in model.terms if name not in known]
+    order = np.argsort(np.argsort([sums.names.index(name) for name in names]))
+    values = drift[:, [sums.names.index(name) for name in names]]
+    covariance = inverse[:, order][:, :, order] * variance[:, None, None]
+    if "sigma" not in known:
+        names.append("sigma")
+        values = np.column_stack([values, np.sqrt(variance)])
+        covariance = np.pad(covariance, [(0, 0), (0, 1), (0, 1)])
+        effective_count = (sums.steps @ sums.counts) ** 2 / (sums.steps**2 @ sums.counts)
+        covariance[:, -1, -1] = variance / (2 * size * effective_count)
+
+    # That of the Euler chain.
+    explained = (drift * (2 * sums.moment - (sums.gram * drift[:, None]).sum(-1))).sum(-1)
+    log_det = size * np.log(sums.steps) @ sums.counts
+    log_det += 2 * count * np.log(model.spectrum(known)).sum()
+    log_likelihood = log_density(sums.squares - explained, log_det, size * count, variance)
+    converged = np.ones(len(variance), bool)
+    return Estimates(tuple(names), values, covariance, log_likelihood, converged, size, problems)

@@ -1,0 +1,137 @@
+"""Fisher scoring for Gaussian likelihoods, on many replications at once.
+
+Each row's search is its own, so its result does not depend on the others. The steps do not depend
+on units. Sigma is solved for at every point.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from ..model import Model
+from .fit import Estimates, inverted, standardised
+
+_MOST_EVALUATIONS = 200
+# The squared length, in standard errors, of a step that is taken on trust as the last.
+_LAST_STEP = 1e-4
+_SHORTEST_STEP = 1e-6
+
+
+@dataclass
+class Local:
+    """A likelihood at one point for each row, at sigma = 1. Derivatives come last.
+
+    The information is `mean_information` / sigma**2 + `noise_information`, and its last row and
+    column are for log sigma.
+    """
+
+    count: float
+    squares: Floats
+    log_det: Floats
+    d_squares: Floats
+    d_log_det: Floats
+    mean_information: Floats
+    noise_information: Floats
+
+
+def log_density(squares: Floats, log_det: Floats | float, count: float, variance: Floats) -> Floats:
+    return np.asarray(-(squares / variance + log_det + count * np.log(2 * np.pi * variance)) / 2)
+
+
+def searched(model: Model, known: Mapping[str, float]) -> list[str]:
+    return [name for name in model.parameters[:-1] if name not in known]
+
+
+def _profiled(local: Local, sigma: float | None) -> list[Floats]:
+    """The log-likelihood, log sigma, gradient and information."""
+    variance = (
+        local.squares / local.count if sigma is None else np.full_like(local.squares, sigma**2)
+    )
+    value = log_density(local.squares, local.log_det, local.count, variance)
+    gradient = -(local.d_squares / variance[:, None] + local.d_log_det) / 2
+    information = local.mean_information / variance[:, None, None] + local.noise_information
+    if sigma is None:
+        gradient = np.pad(gradient, [(0, 0), (0, 1)])
+    else:
+        information = information[:, :-1, :-1]
+    is_sound = np.isfinite(value + gradient.sum(-1) + information.sum((1, 2)))
+    return [np.where(is_sound, value, -np.inf), np.log(variance) / 2, gradient, information]
+
+
+def _direction(gradient: Floats, information: Floats, on_bound: Mask) -> Floats:
+    """The scoring step, holding still each parameter that it would take past its bound."""
+    correlation, scales = standardised(information)
+    held, unit = on_bound & (gradient <= 0), np.eye(gradient.shape[1])
+    while True:
+        free = ~held
+        matrix = correlation * (free[:, None] & free[:, :, None]) + unit * (held[:, None] + 1e-13)
+        step = np.linalg.solve(matrix, (free * gradient / scales)[..., None])[..., 0] / scales
+        if not (outward := on_bound & free & (step < 0)).any():
+            return np.asarray(step)
+        held = held | outward
+
+
+def maximise(
+    evaluate: Callable[[Floats, Ints], Local],
+    start: Floats,
+    names: Sequence[str],
+    model: Model,
+    known: Mapping[str, float],
+    equations: int,
+) -> Estimates:
+    """`evaluate` takes points, with a column for each of `names`, and their rows' numbers."""
+    sigma, rows, count = known.get("sigma"), np.arange(len(start)), len(names)
+    bounded = np.array([name in model.nonnegative for name in names], bool)
+    point = np.where(bounded, np.maximum(start, 0), start)
+    state = _profiled(evaluate(point, rows), sigma)
+    value, log_sigma, gradient, information = state
+    lengths, converged = np.ones(len(start)), np.zeros(len(start), bool)
+    for _ in range(_MOST_EVALUATIONS):
+        rows = np.flatnonzero(~converged & (lengths > _SHORTEST_STEP) & np.isfinite(value))
+        if not rows.size:
+            break
+        here = point[rows]
+        on_bound = np.pad(bounded & (here == 0), [(0, 0), (0, sigma is None)])
+        whole = _direction(gradient[rows], information[rows], on_bound)
+        step, gain = whole[:, :count], (whole * gradient[rows]).sum(-1)
+        reach = np.where(bounded & (step < 0), -here / step, np.inf)
+        length = np.minimum(lengths[rows], reach.min(-1, initial=1))
+        trial = np.where(reach <= length[:, None], 0, here + length[:, None] * step)
+
+        # Without noise, standard errors shrink to rounding, and so must the steps.
+        is_last = (gain < _LAST_STEP) | (abs(step) <= 1e-11 * abs(here)).all(-1)
+        last = rows[is_last]
+        converged[last], point[last] = True, trial[is_last]
+        value[last] += np.minimum(length * gain, _LAST_STEP)[is_last] / 2
+        if sigma is None:
+            log_sigma[last] += (length * whole[:, -1] * (gain < _LAST_STEP))[is_last]
+        rows, trial, promised = rows[~is_last], trial[~is_last], (length * gain)[~is_last]
+        if not rows.size:
+            break
+
+        local = evaluate(trial, rows)
+        there = _profiled(local, sigma)
+        is_better = there[0] - value[rows] >= 0.1 * promised - 1e-13 * local.count
+        lengths[rows] = np.where(is_better, np.minimum(2 * lengths[rows], 1), length[~is_last] / 3)
+        for kept, new in zip([point, *state], [trial, *there], strict=True):
+            kept[rows[is_better]] = new[is_better]
+
+    estimated = (*names, "sigma") if sigma is None else tuple(names)
+    covariance, problems = inverted(information, estimated)
+    if sigma is None:
+        point = np.column_stack([point, np.exp(log_sigma)])
+        covariance[:, -1] *= point[:, -1:]
+        covariance[:, :, -1] *= point[:, -1:]
+    return Estimates(estimated, point, covariance, value, converged, equations, problems)
+
+
+def dropped_density(squares: Floats, count: float, variance: Floats) -> tuple[Floats, Floats]:
+    """The log density of residuals that hidden modes reach, and the parameters that it fits.
+
+    Each has its own variance, no less than the model's. This completes a likelihood to all the
+    modes, so that models that drop different equations can be compared.
+    """
+    own = np.maximum(squares / count, variance[:, None])
+    return log_density(squares, 0, count, own).sum(-1), (own > variance[:, None]).sum(-1)

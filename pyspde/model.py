@@ -1,0 +1,157 @@
+"""A linear SPDE as data: a basis, a noise, and a drift that is linear in named parameters."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
+
+from . import checks, operators
+from .arrays import Floats
+from .basis import Basis
+from .errors import InputError
+from .operators import Operator
+
+Term: TypeAlias = Callable[[Basis], Floats | Operator]
+T = TypeVar("T")
+# Amplitudes further apart than exp(this) would overflow once squared and multiplied.
+_WIDEST_LOG_AMPLITUDE = 150
+
+
+class Model:
+    """du = sum of parameter * term(u) dt + sigma * eigenvalue**-gamma dW. It holds no values.
+
+    `terms` maps each parameter's name to a function of a basis, which returns the term's diagonal,
+    its matrix or a LinearOperator. Being a function, a term can be built with more modes than are
+    observed. `gamma=None` makes gamma a parameter. `nonnegative` names parameters bounded by zero.
+    """
+
+    def __init__(
+        self,
+        basis: Basis,
+        terms: Mapping[str, Term],
+        *,
+        gamma: float | None = 0.0,
+        nonnegative: Collection[str] = (),
+    ) -> None:
+        if not isinstance(basis, Basis):
+            raise InputError(
+                f"basis = {basis!r} is not a Basis. Give pyspde.Basis(lengths, modes)."
+            )
+        if not terms or not all(map(callable, terms.values())) or {"sigma", "gamma"} & set(terms):
+            raise InputError(
+                "terms must map one or more names, other than sigma and gamma, to functions of a "
+                "basis, such as {'diffusivity': lambda basis: -basis.eigenvalues}."
+            )
+        if basis.constant and gamma != 0:
+            raise InputError(
+                f"gamma = {gamma} gives the constant mode infinite noise, as its eigenvalue is 0. "
+                "Use gamma = 0, or constant = false."
+            )
+        self.basis = basis
+        self.terms = dict(terms)
+        self.gamma = None if gamma is None else self._checked_gamma(gamma)
+        self.nonnegative = frozenset({*nonnegative, "gamma", "sigma"})
+        self.parameters = (*terms, *(["gamma"] if gamma is None else []), "sigma")
+        self._resized: dict[Basis, Model] = {}
+        self._derived: dict[Any, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"Model({', '.join(self.parameters)}; {self.basis})"
+
+    def on(self, basis: Basis) -> "Model":
+        """The same equation in another basis."""
+        if basis == self.basis:
+            return self
+        if basis not in self._resized:
+            self._resized[basis] = Model(
+                basis, self.terms, gamma=self.gamma, nonnegative=self.nonnegative
+            )
+        return self._resized[basis]
+
+    def derived(self, make: Callable[["Model"], T]) -> T:
+        """make(model), which is worked out once."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return cast(T, self._derived[make])
+
+    @cached_property
+    def _built(self) -> dict[str, Floats | Operator]:
+        size, built = self.basis.size, {}
+        checks.fits_in_memory(600 * size, f"A model of {size:,} modes", "Use fewer modes.")
+        for name, term in self.terms.items():
+            value = term(self.basis)
+            if np.shape(value) not in ((size,), (size, size)):
+                raise InputError(
+                    f"The term {name!r} has shape {np.shape(value)}. "
+                    f"Return a diagonal of {size} values or a {size} x {size} matrix."
+                )
+            if np.ndim(value) == 1:
+                value = checks.finite_array(f"The term {name!r}", value)
+            elif not isinstance(value, LinearOperator):
+                value = sparse.csr_array(value)
+                value.data = checks.finite_array(f"The term {name!r}", value.data)
+            built[name] = value
+        return built
+
+    @cached_property
+    def diagonals(self) -> dict[str, Floats]:
+        return {name: term for name, term in self._built.items() if term.ndim == 1}
+
+    @cached_property
+    def couplings(self) -> dict[str, Operator]:
+        return {name: term for name, term in self._built.items() if term.ndim == 2}
+
+    @cached_property
+    def log_eigenvalues(self) -> Floats:
+        """With 0 for the constant mode, whose gamma is 0."""
+        eigenvalues = self.basis.eigenvalues
+        return np.log(np.where(eigenvalues > 0, eigenvalues, 1))
+
+    def _checked_gamma(self, gamma: object) -> float:
+        value = checks.number("gamma", gamma, least=0)
+        if value * np.abs(self.log_eigenvalues).max() > _WIDEST_LOG_AMPLITUDE:
+            raise InputError(
+                f"gamma = {value:g} makes eigenvalue**-gamma overflow. "
+                "Use a smaller gamma, or a unit of length nearer the domain's size."
+            )
+        return value
+
+    def checked(self, values: Mapping[str, float], *, partial: bool = False) -> dict[str, float]:
+        """Parameter values as floats. Unless `partial`, every parameter must have one."""
+        if not isinstance(values, Mapping):
+            raise InputError(f"{values!r} is not a table of values. Give {{name: value, ...}}.")
+        result = {}
+        for name, value in values.items():
+            if name == "gamma" and self.gamma is not None:
+                if value == self.gamma:
+                    continue
+                raise InputError(
+                    f"gamma = {value!r} was given, but the model fixes it at {self.gamma:g}. "
+                    "Build the model with gamma=None."
+                )
+            checks.choice("parameter", name, self.parameters)
+            least = 0 if name in self.nonnegative else -np.inf
+            result[name] = checks.number(name, value, least=least)
+        if "gamma" in result:
+            self._checked_gamma(result["gamma"])
+        if not partial and (missing := [name for name in self.parameters if name not in result]):
+            raise InputError(f"No value is given for {', '.join(missing)}. Add to the parameters.")
+        return result
+
+    def diagonal(self, values: Mapping[str, Any]) -> Floats:
+        """The drift's diagonal terms, summed. Arrays of values give a row each."""
+        parts = (np.multiply.outer(values[name], term) for name, term in self.diagonals.items())
+        return sum(parts, np.zeros(self.basis.size))
+
+    def coupling(self, values: Mapping[str, float]) -> Operator:
+        """The drift's other terms, summed."""
+        factors = [values[name] for name in self.couplings]
+        return operators.combined(factors, list(self.couplings.values()), self.basis.size)
+
+    def spectrum(self, values: Mapping[str, Any]) -> Floats:
+        """eigenvalue**-gamma: each mode's noise amplitude at sigma = 1."""
+        gamma = values["gamma"] if self.gamma is None else self.gamma
+        return np.asarray(np.exp(np.multiply.outer(-gamma, self.log_eigenvalues)))

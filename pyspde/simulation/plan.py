@@ -1,0 +1,153 @@
+"""A checked description of what to simulate, with its scheme and its stepper."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .. import checks, noise
+from .. import initial as initial_states
+from ..arrays import Floats, Ints
+from ..errors import InputError
+from ..model import Model
+from ..stencil import Layout
+from ..transition import Blocks, stationary_covariance
+from . import schemes
+from .steppers import (
+    DenseStepper,
+    EulerTotals,
+    KernelStepper,
+    Stepper,
+    TransformStepper,
+    square_root,
+)
+
+TOLERANCE = 1e-4
+MOST_STEPS = 10**13
+
+
+class Plan:
+    """See `simulate` for the arguments. Making one is cheap, and threads may share it."""
+
+    def __init__(
+        self,
+        model: Model,
+        parameters: Mapping[str, float],
+        *,
+        dt: float,
+        steps: int,
+        initial: Any = None,
+        scheme: str = "auto",
+        every: int = 1,
+        modes: Sequence[int] | None = None,
+        tolerance: float = TOLERANCE,
+        driven: bool = False,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"model = {model!r} is not a Model. Make one with pyspde.models.")
+        self.observer = model
+        self.values = model.checked(parameters)
+        self.dt = checks.positive("dt", dt)
+        self.steps = checks.integer("steps", steps, most=MOST_STEPS)
+        self.every = min(checks.integer("every", every), self.steps)
+        checks.choice("scheme", scheme, ("auto", "euler", "exact"))
+        if not 1e-14 <= checks.number("tolerance", tolerance) <= 0.1:
+            raise InputError(f"tolerance = {tolerance} is out of range. Give from 1e-14 to 0.1.")
+        basis = model.basis if modes is None else model.basis.with_modes(modes)
+        if not basis.contains(model.basis):
+            raise InputError(
+                f"modes = {modes} to simulate are fewer than the model's {model.basis.modes}. "
+                "Give at least as many on each axis."
+            )
+        self.model = model.on(basis)
+        self.complete = self.model is model
+        self.noisy = self.values["sigma"] > 0
+        spectrum = self.model.spectrum(self.values) if self.noisy else np.ones(basis.size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.drift = schemes.Drift(
+                self.model.diagonal(self.values),
+                self.model.coupling(self.values),
+                spectrum * (self.values["sigma"] or 1),
+                self.dt,
+                self.steps,
+            )
+        self.drift.require_in_range()
+        self.blocks = self.model.derived(Blocks)
+        self.scheme = schemes.choose(scheme, self.drift, self.blocks, tolerance, driven)
+        if self.scheme.substeps * self.steps > MOST_STEPS:
+            raise InputError(
+                f"dt = {dt:g} needs {self.scheme.substeps:,} sub-steps for each of {steps:,} "
+                f"steps, past the limit of {MOST_STEPS:,} in all. Use fewer modes or less time."
+            )
+        self.stationary = initial_states.is_stationary(initial)
+        self.mean = initial_states.coefficients(basis, initial, model.basis)
+        if self.stationary:
+            self.blocks.require_dense('initial = "stationary"', "Start at zero; discard a run-in.")
+            # Only a drift that may fail to decay is worth factorising before the work starts.
+            if not self.drift.surely_decays():
+                _ = self._stationary_roots
+
+    @property
+    def frames(self) -> int:
+        """After the first."""
+        return -(-self.steps // self.every)
+
+    def times(self) -> Floats:
+        return np.minimum(np.arange(self.frames + 1) * self.every, self.steps) * self.dt
+
+    @property
+    def seconds(self) -> float:
+        return self.steps * self.scheme.seconds
+
+    @property
+    def memory(self) -> int:
+        """Bytes, but for stored frames."""
+        is_dense = self.scheme.name == "dense" or self.stationary
+        return int(500 * self.model.basis.size + is_dense * 64 * np.sum(self.blocks.sizes**2))
+
+    @cached_property
+    def observed(self) -> Ints:
+        return self.model.basis.locate(self.observer.basis)
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        layout, drift, scheme = Layout(self.model.basis), self.drift, self.scheme
+        if scheme.name == "dense":
+            return DenseStepper(layout, drift, self.blocks, self.values, self.observed, self.noisy)
+        if sparse.issparse(drift.coupling):
+            return KernelStepper(layout, drift, scheme, self.observed, self.noisy, self.observer)
+        return TransformStepper(layout, drift, scheme, self.observed, self.noisy)
+
+    @cached_property
+    def euler_totals(self) -> EulerTotals | None:
+        """The fastest route to the Ito sums, where it applies."""
+        model = self.model
+        if not (
+            (self.scheme.name, self.every) == ("euler", 1)
+            and self.complete
+            and self.noisy
+            and len(model.diagonals) == len(model.couplings) == 1
+            and all(map(sparse.issparse, model.couplings.values()))
+        ):
+            return None
+        totals = EulerTotals(model, self.values, self.stepper, self.dt)
+        return totals if totals.applies else None
+
+    @cached_property
+    def _stationary_roots(self) -> list[Floats]:
+        blocks = range(len(self.blocks.modes))
+        drifts = (self.blocks.drift(block, self.values, self.drift.amplitudes) for block in blocks)
+        return [square_root(stationary_covariance(drift)) for drift in drifts]
+
+    def start(self, streams: Ints) -> Floats:
+        """Initial coefficients, (replication, simulated mode)."""
+        start = np.tile(self.mean, (len(streams), 1))
+        if self.stationary and self.noisy:
+            draws = noise.normals(streams, 1, len(self.mean))[:, 0]
+            for modes, root in zip(self.blocks.modes, self._stationary_roots, strict=True):
+                # One product for each replication, so that its bits do not depend on the batch.
+                start[:, modes] = (root @ draws.take(modes, axis=1)[..., None])[..., 0]
+            start *= self.drift.amplitudes
+        return start

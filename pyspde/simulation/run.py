@@ -1,0 +1,198 @@
+"""Runs: replications advanced in slices short enough to answer Ctrl-C and to checkpoint."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .. import noise
+from ..arrays import Floats, Mask, aligned_zeros
+from ..path import Path
+from ..sums import Adder, Regression, Sums, pair_count
+from .plan import Plan
+from .steppers import KernelStepper
+
+SLICE_SECONDS = 0.04
+# Values of noise or frames that one slice may hold.
+_SLICE_VALUES = 2**18
+OVERFLOW = (
+    "The path overflowed: the drift makes it grow without bound. Shorten the run, or add damping."
+)
+
+
+class Run:
+    """Replications of a plan, which are handed frame by frame to `record`."""
+
+    def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
+        self.plan, self.stepper = plan, plan.stepper
+        self.streams = noise.streams(seed, first, count)
+        start = plan.start(self.streams)
+        self.states = self.stepper.layout.spread(start / self.stepper.scales)
+        self.start = start.take(plan.observed, axis=1)
+        self.stride = plan.every * plan.scheme.substeps
+        self.total = plan.steps * plan.scheme.substeps
+        # Sub-steps taken.
+        self.done = 0
+        # Gives the draws that stand for the Brownian increments of a range of sub-steps.
+        self.given: Callable[[int, int], Floats] | None = None
+        self.arrays: dict[str, Any] = {"streams": self.streams, "states": self.states}
+        # This depends on the plan alone, as BLAS may round by the shape of a slice.
+        self.timely = max(1, int(SLICE_SECONDS * plan.scheme.substeps / plan.scheme.seconds))
+        self.roomy = max(1, _SLICE_VALUES // (self.stepper.layout.size * plan.scheme.draws))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"done": np.array(self.done), **{k: v.copy() for k, v in self.arrays.items()}}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        self.done = int(snapshot["done"])
+        for name, array in self.arrays.items():
+            array[...] = snapshot[name]
+
+    def overflowed(self) -> Mask:
+        return np.asarray(~(abs(self.states) < 1e140).all(axis=1))
+
+    def slices(self, steps: int | None = None) -> Iterator[float]:
+        """Advance to the end, or to so many steps, yielding the steps that each slice took."""
+        stop = self.total if steps is None else steps * self.plan.scheme.substeps
+        while self.done < stop and not self.overflowed().all():
+            before = self.done
+            self._slice(stop)
+            yield (self.done - before) / self.plan.scheme.substeps
+
+    def _slice(self, stop: int) -> None:
+        frame, into_frame = divmod(self.done, self.stride)
+        room = min(self.timely, stop - self.done)
+        if self.given or not isinstance(self.stepper, KernelStepper):
+            room = min(room, self.roomy)
+        frames, stride = min(room // self.stride, self.roomy), self.stride
+        if into_frame or not frames:
+            frames, stride = 1, min(room, self.stride - into_frame)
+        kept = np.empty((len(self.states), frames, len(self.plan.observed)))
+        end = self.done + frames * stride
+        given = self.given(self.done, end) if self.given else None
+        self.stepper.advance(self.states, self.streams, stride, kept, given)
+        self.done = end
+        if end % self.stride == 0 or end == self.total:
+            self.record(frame + 1, kept)
+
+    def record(self, first: int, frames: Floats) -> None:
+        raise NotImplementedError
+
+
+class PathRun(Run):
+    def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
+        super().__init__(plan, seed, first, count)
+        self.frames = np.zeros((count, plan.frames + 1, len(plan.observed)))
+        self.frames[:, 0] = self.start
+        self.arrays["frames"] = self.frames
+
+    def record(self, first: int, frames: Floats) -> None:
+        self.frames[:, first : first + frames.shape[1]] = frames
+
+    def path(self, row: int) -> Path:
+        plan = self.plan
+        return Path(plan.observer.basis, plan.times(), self.frames[row], complete=plan.complete)
+
+
+class SumsRun(Run):
+    """Keeps each mode's sums, and no path."""
+
+    def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
+        super().__init__(plan, seed, first, count)
+        model, stepper = plan.observer, self.stepper
+        self.lengths = 1 + (self.total % self.stride > 0)
+        self.fused = None
+        if (
+            isinstance(stepper, KernelStepper)
+            and self.stride <= self.timely
+            and self.lengths == 1
+            and all(map(sparse.issparse, model.couplings.values()))
+        ):
+            self.fused = stepper
+        self.adder = model.derived(Adder)
+        size = (stepper if self.fused else self.adder).layout.size
+        self.products = aligned_zeros(self.lengths, count, pair_count(model), size)
+        self.last = self.start.copy()
+        self.arrays |= {"products": self.products, "last": self.last}
+
+    def _slice(self, stop: int) -> None:
+        if not self.fused:
+            return super()._slice(stop)
+        frames = min(self.timely, stop - self.done) // self.stride
+        self.fused.add_sums(self.states, self.streams, frames, self.stride, self.products[0])
+        self.done += frames * self.stride
+
+    def record(self, first: int, frames: Floats) -> None:
+        is_short = int(self.done % self.stride > 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for last, new, sums in zip(self.last, frames, self.products[is_short], strict=True):
+                self.adder.add(np.vstack([last, new]), sums)
+        self.last[:] = frames[:, -1]
+
+    def sums(self) -> Sums:
+        plan = self.plan
+        products = self.products.swapaxes(0, 1)
+        if self.fused:
+            scales = self.stepper.scales[plan.observed]
+            with np.errstate(over="ignore"):
+                products = products.take(self.stepper.places, axis=-1) * scales**2
+        else:
+            products = products.take(self.adder.layout.places, axis=-1)
+        whole, rest = divmod(self.done // plan.scheme.substeps, plan.every)
+        lengths = 1 + (rest > 0)
+        steps, counts = np.array([[plan.every * plan.dt, rest * plan.dt], [whole, 1]])[:, :lengths]
+        return Sums(plan.observer, steps, counts, products[:, :lengths], plan.complete)
+
+
+class TotalsRun(Run):
+    """Keeps the six Ito sums over all modes, for a plan that has `euler_totals`."""
+
+    def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
+        super().__init__(plan, seed, first, count)
+        self.totals = np.zeros((count, 6))
+        self.arrays["totals"] = self.totals
+
+    def _slice(self, stop: int) -> None:
+        assert self.plan.euler_totals
+        steps = min(self.timely, stop - self.done)
+        self.plan.euler_totals.add(self.states, self.streams, steps, self.totals)
+        self.done += steps
+
+    def regression(self) -> Regression:
+        plan = self.plan
+        totals = self.totals * (plan.values["sigma"] ** 2 * plan.dt)
+        return Regression(
+            (*plan.model.diagonals, *plan.model.couplings),
+            totals[:, [[0, 1], [1, 3]]] * plan.dt,
+            totals[:, [2, 4]],
+            totals[:, 5],
+            totals[:, 5] / plan.dt,
+            np.array([plan.dt]),
+            np.array([float(self.done)]),
+        )
+
+
+def bridged(run: Run, increments: Floats) -> Callable[[int, int], Floats]:
+    """Draws for each sub-step that add up to the given standardised increments, (step, mode).
+
+    Each is drawn given what is left of its step, so a step may end in a later slice.
+    """
+    substeps = run.plan.scheme.substeps
+    left = np.zeros(increments.shape[1])
+
+    def draws(start: int, stop: int) -> Floats:
+        if substeps == 1:
+            return increments[start:stop]
+        result = noise.normals(run.streams, stop - start, len(left))[0]
+        for index, draw in enumerate(result, start):
+            step, taken = divmod(index, substeps)
+            if not taken:
+                left[:] = increments[step] * math.sqrt(substeps)
+            remaining = substeps - taken
+            draw[:] = left / remaining + draw * math.sqrt(1 - 1 / remaining)
+            left[:] -= draw
+        return result
+
+    return draws

@@ -1,0 +1,76 @@
+"""Sparse matrices packed as fortran/stencil.f90 reads them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from .arrays import Floats, Ints, aligned_zeros
+from .basis import Basis
+from .noise import padded
+from .operators import Operator
+
+_GROUP = 4
+# A band costs about as much as this fraction of its length in loose entries.
+_BAND_FILL = 1 / 12
+# Doubles of frames, or of noise, that a kernel handles in one turn.
+_BLOCK = 8192
+
+
+class Layout:
+    """The kernels' order of modes: (i, j) flattened, so that a flow's matrix has few bands."""
+
+    def __init__(self, basis: Basis) -> None:
+        self.places: Ints = basis.places - basis.places.min()
+        self.size = padded(basis.size)
+        # Arrays a multiple of 2 kB apart compete for the same cache sets.
+        self.size += 8 * (self.size % 256 == 0)
+
+    def spread(self, values: Floats, places: Ints | None = None) -> Floats:
+        """(..., mode) in this order, padded with zeros."""
+        result = aligned_zeros(*values.shape[:-1], self.size)
+        result[..., self.places if places is None else places] = values
+        return result
+
+
+class Stencils:
+    """Matrices, each with the places of its modes in a layout, and the work space they need."""
+
+    def __init__(self, layout: Layout, matrices: Sequence[tuple[Operator, Ints]]) -> None:
+        self.layout = layout
+        packed = [_pack(sparse.coo_array(m), places, layout.size) for m, places in matrices]
+        self.halo = padded(max((reach for _, _, reach in packed), default=0))
+        self.width = layout.size + 2 * self.halo
+        # f2py takes no empty input array, hence the final zero.
+        self.indices = np.concatenate([*(indices for indices, _, _ in packed), [0]])
+        values = np.concatenate([*(values for _, values, _ in packed), [0]])
+        self.values = aligned_zeros(len(values))
+        self.values[:] = values
+        self.is_one_group = self.indices[:2].tolist() == [1, 0]
+        self.block = max(2, min(_BLOCK // layout.size, 64))
+
+    def frames(self, count: int) -> Floats:
+        return aligned_zeros(count, self.width).T
+
+
+def _pack(matrix: Operator, places: Ints, size: int) -> tuple[Ints, Floats, int]:
+    rows, columns = places[matrix.row], places[matrix.col]
+    shifts = columns - rows
+    offsets, counts = np.unique(shifts[shifts != 0], return_counts=True)
+    wanted = len(offsets) if len(offsets) <= _GROUP else int(np.sum(counts >= _BAND_FILL * size))
+    groups = -(-wanted // _GROUP)
+    chosen = np.zeros(_GROUP * groups, np.int64)
+    fullest = np.sort(offsets[np.argsort(-counts, kind="stable")[: chosen.size]])
+    chosen[: fullest.size] = fullest
+
+    # Row 0 is the diagonal, and -1 marks a loose entry.
+    band_of_shift = np.full(2 * size, -1)
+    band_of_shift[[0, *fullest]] = np.arange(fullest.size + 1)
+    band = band_of_shift[shifts]
+    loose = band < 0
+    bands = np.zeros((chosen.size + 1, size))
+    np.add.at(bands, (band[~loose], rows[~loose]), matrix.data[~loose])
+    indices = np.concatenate([[groups, loose.sum()], chosen, rows[loose] + 1, columns[loose] + 1])
+    values = np.concatenate([bands.ravel(), matrix.data[loose]])
+    # Padding keeps the next stencil's bands on a cache line.
+    return indices, np.pad(values, (0, -len(values) % 8)), int(abs(chosen).max(initial=0))
