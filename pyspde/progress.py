@@ -12,14 +12,13 @@ LONGEST_GAP_SECONDS = 60.0
 class Progress:
     """Counts work up to ``total``, and shows nothing if it ends within two seconds.
 
-    ``done`` is work finished earlier, which counts towards the total but not the rate.
     Only the percentage is shown, so the unit of work is the caller's own affair.
     """
 
-    def __init__(self, total: float, label: str, *, done: float = 0) -> None:
+    def __init__(self, total: float, label: str) -> None:
         self._total = total
         self._label = label
-        self._done = self._done_before = done
+        self._done = 0.0
         self._start = time.monotonic()
         self._next_line = QUIET_SECONDS
         self._bar: Any = None
@@ -43,7 +42,7 @@ class Progress:
         if sys.stderr.isatty():
             self._bar = self._open_bar()
         else:
-            print(self._line(elapsed), file=sys.stderr, flush=True)
+            note(self._line(elapsed))
             # Lines thin out, so that a day's job leaves a log one can read.
             self._next_line = elapsed + min(2 * elapsed, LONGEST_GAP_SECONDS)
 
@@ -62,10 +61,15 @@ class Progress:
 
     def _line(self, elapsed: float) -> str:
         line = f"{self._label}: {self._done / self._total:.0%} after {_clock(elapsed)}"
-        if self._done > self._done_before:
-            left = elapsed * (self._total - self._done) / (self._done - self._done_before)
+        if self._done > 0:
+            left = elapsed * (self._total - self._done) / self._done
             line += f", about {_clock(left)} left"
         return line
+
+
+def note(message: str) -> None:
+    """Tell the user something, apart from the results on standard output."""
+    print(message, file=sys.stderr, flush=True)
 
 
 def _clock(seconds: float) -> timedelta:

@@ -1,0 +1,3 @@
+from pyspde.cli import main
+
+main()

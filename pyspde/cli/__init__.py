@@ -1,0 +1,39 @@
+"""The ``pyspde`` command. Each command imports what it needs, so that the others start fast."""
+
+import sys
+from typing import Any
+
+import click
+
+from pyspde.cli.info import info
+from pyspde.cli.study import merge, plan, run, simulate, summary
+from pyspde.errors import InputError, NumericalError
+
+INPUT_STATUS = 2
+FAILURE_STATUS = 1
+KEYBOARD_STATUS = 130
+
+
+class Commands(click.Group):
+    """Ends every expected failure with one message, from one rank, and no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(KEYBOARD_STATUS)
+        except (InputError, NumericalError, RuntimeError) as error:
+            from pyspde.study import StudyError, mpi
+
+            if not isinstance(error, InputError | NumericalError | StudyError):
+                raise
+            if not mpi.is_echo(error):
+                click.echo(f"Error: {error}", err=True)
+            sys.exit(INPUT_STATUS if isinstance(error, InputError) else FAILURE_STATUS)
+
+
+@click.group(cls=Commands, commands=[run, plan, summary, merge, simulate, info])
+@click.version_option(package_name="pyspde-inference", prog_name="pyspde")
+@click.help_option("-h", "--help")
+def main() -> None:
+    """Simulate stochastic PDEs and estimate their parameters."""

@@ -1,0 +1,39 @@
+"""``pyspde report`` and ``pyspde figures``."""
+
+from pathlib import Path
+
+import click
+
+from pyspde.cli.study import PATH
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--out", type=PATH, metavar="FILE.html", help="Default: DIR/report.html.")
+@click.option(
+    "--case",
+    "cases",
+    type=int,
+    multiple=True,
+    help="Draw this case's distributions, from 0. May be repeated. Default: up to 16 cases.",
+)
+def report(folder: Path, out: Path | None, cases: tuple[int, ...]) -> None:
+    """Write a study's tables and figures as one self-contained HTML page."""
+    from pyspde.report import write
+
+    click.echo(write(folder, out, cases=cases or None))
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for the pictures.")
+def figures(names: tuple[str, ...], out: Path) -> None:
+    """Reproduce the figures of Díaz-Infante et al. (2026): those named, or all.
+
+    The names are noise, sparsity, experiment1, experiment2, animation, experiment3, information
+    and convergence.
+    """
+    from pyspde.figures import write
+
+    for path in write(names, out):
+        click.echo(path)

@@ -1,0 +1,177 @@
+"""The commands that take a study file or a study's output folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pyspde.cli.table import table
+from pyspde.errors import InputError
+from pyspde.progress import note
+
+if TYPE_CHECKING:
+    from pyspde.study import Results
+
+PATH = click.Path(path_type=Path)
+MOST_REASONS_SHOWN = 5
+
+study_file = click.argument("study_file", metavar="STUDY.toml", type=PATH)
+replications_option = click.option(
+    "--replications", type=int, help="Use this number in place of the file's."
+)
+
+
+@click.command()
+@study_file
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for results.")
+@click.option("--threads", type=int, help="For each rank. Default: all cores, or 1 under MPI.")
+@replications_option
+@click.option("--shard", metavar="I/N", help="Run part I of N, from 0, for `pyspde merge` to join.")
+@click.option("--timing", type=PATH, metavar="FILE.json", help="Write where the time went.")
+def run(
+    study_file: Path,
+    out: Path,
+    threads: int | None,
+    replications: int | None,
+    shard: str | None,
+    timing: Path | None,
+) -> None:
+    """Run or resume a study: alone, under mpirun or under srun.
+
+    SIGTERM and SIGUSR1 save the work and exit with status 75.
+    """
+    # A signal during the imports waits for the study, and one after it has nothing to stop.
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+        signal.signal(number, signal.SIG_IGN)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Or BLAS starts a thread a core, on each rank.
+    from pyspde.study import Study, files
+    from pyspde.study.run import run as run_study
+
+    results = run_study(
+        lambda: Study.from_toml(study_file, replications=replications),
+        out,
+        threads=threads,
+        shard=None if shard is None else _parse_shard(shard),
+    )
+    if results is None or (spent := results.timing) is None:
+        return
+    if shard is None:
+        _show(results)
+    note(
+        f"Ran {spent.replications:,} replications in {spent.seconds:.1f} s (ranks: {spent.ranks}, "
+        f"threads in all: {spent.threads}). "
+        + (f"Results are in {out}." if shard is None else "`pyspde merge` joins the shards.")
+    )
+    if timing is not None:
+        with files.accessing(timing):
+            timing.write_text(json.dumps(dataclasses.asdict(spent) | {"waiting": spent.waiting}))
+
+
+@click.command()
+@study_file
+@replications_option
+@click.option(
+    "--precision",
+    multiple=True,
+    metavar="NAME=SD",
+    help="Find the modes and steps that give this standard error. May be repeated.",
+)
+def plan(study_file: Path, replications: int | None, precision: tuple[str, ...]) -> None:
+    """Predict standard errors, core-hours and memory without simulating."""
+    from pyspde.study import Study
+    from pyspde.study.plan import predict, requirements
+    from pyspde.study.results import memory_needed
+
+    study = Study.from_toml(study_file, replications=replications)
+    if precision:
+        click.echo(table(requirements(study, dict(map(_parse_precision, precision)))))
+        return
+    click.echo(table(predict(study)))
+    count = study.manifest.replications
+    hours = count * sum(case.seconds for case in study.cases) / 3600
+    click.echo(
+        f"\nIn all: {len(study.cases) * count:,} replications, about {hours:.2g} core-hours. "
+        f"Memory: {max(case.memory for case in study.cases) / 1e6:,.1f} MB a thread and "
+        f"{memory_needed(study.manifest) / 1e6:,.1f} MB of results on rank zero, besides Python."
+    )
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+def summary(folder: Path) -> None:
+    """Summarise a study: finished, stopped or still running."""
+    from pyspde.study import load
+
+    results = load(folder)
+    _show(results)
+    note(f"{results.finished:,} of {results.status.size:,} replications have run.")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("others", metavar="[OTHER_DIR]...", type=PATH, nargs=-1)
+def merge(folder: Path, others: tuple[Path, ...]) -> None:
+    """Join the shards of a study, and write its results in DIR."""
+    import pyspde.study
+
+    _show(pyspde.study.merge(folder, *others))
+
+
+@click.command()
+@study_file
+@click.option("--out", required=True, type=PATH, metavar="FILE.nc", help="The file to write.")
+@click.option("--case", default=0, help="The case of the sweep, from 0.")
+@click.option("--replication", default=0, help="The replication, from 0.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE.nc if it exists.")
+def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite: bool) -> None:
+    """Write one path of a study as a field: the one that `pyspde run` estimates from."""
+    import pyspde
+    from pyspde.study import Study, files, netcdf
+
+    study = Study.from_toml(study_file)
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out is {out}. Give the name of a file in a folder that exists.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
+    field = study.replay(case, replication).field()
+    dataset = field.to_dataset(name=field.name or "u").assign_attrs(
+        netcdf.provenance(study.manifest),
+        package_version=pyspde.__version__,
+        case=case,
+        replication=replication,
+    )
+    with files.replacing(out) as temporary:
+        dataset.to_netcdf(temporary, engine="netcdf4")
+    note(f"Wrote {out}: {', '.join(f'{size} {name}' for name, size in field.sizes.items())}.")
+
+
+def _show(results: Results) -> None:
+    click.echo(table(results.summary_rows(), without=("bias", "rmse")))
+    failures = results.failures()
+    for reason, count in itertools.islice(failures.items(), MOST_REASONS_SHOWN):
+        note(f"{count:,} failed: {reason}")
+    if len(failures) > MOST_REASONS_SHOWN:
+        note(f"{len(failures) - MOST_REASONS_SHOWN:,} more reasons are recorded with the results.")
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    number, _, total = text.partition("/")
+    if not (number.isdecimal() and total.isdecimal()):
+        raise InputError(f"--shard is {text!r}. Write it as I/N, such as 0/4.")
+    return int(number), int(total)
+
+
+def _parse_precision(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        return name.strip(), float(value)
+    except ValueError:
+        raise InputError(f"--precision is {text!r}. Write it as in advection=0.01.") from None
