@@ -1,10 +1,10 @@
 !> The loops that draw noise, step and sum without storing a path.
 !>
-!> Noise is drawn a block of steps ahead, so that its table and the stencil take turns in the
-!> first-level cache. No draw is left over, so the result does not depend on how calls divide a run.
+!> With few modes, noise is drawn several steps ahead, to keep the generator's loop long. No draw is
+!> left over, so the result does not depend on how calls divide a run.
 module spde_fused
    use, intrinsic :: iso_fortran_env, only: int64, real64
-   use spde_random, only: lanes, stream_size, table_size, fill_normals
+   use spde_random, only: lanes, stream_size, fill_normals
    use spde_stencil, only: stencil
    use spde_step, only: take_step
    implicit none (type, external)
@@ -16,14 +16,13 @@ contains
    !> Fill frames 1 to `steps` from frame 0, with `substeps` steps of the scheme between frames.
    !> If `given` has columns, they replace each step's first draw. Unless `noisy`, `noise` stays
    !> as it is, which must be zero.
-   pure subroutine run_steps(matrix, weights, substeps, noisy, stream, table, given, steps, &
+   pure subroutine run_steps(matrix, weights, substeps, noisy, stream, given, steps, &
                              frames, noise, stages)
       type(stencil), intent(in) :: matrix
       real(real64), intent(in), contiguous :: weights(:, 0:), given(:, :)
       integer(int64), intent(in) :: substeps, steps
       logical, intent(in) :: noisy
       integer(int64), intent(inout) :: stream(stream_size)
-      real(real64), intent(in) :: table(table_size)
       real(real64), intent(inout) :: frames(1 - matrix%halo:matrix%n + matrix%halo, 0:steps)
       real(real64), intent(inout), contiguous :: noise(:, :, :)
       real(real64), intent(inout) :: stages(1 - matrix%halo:matrix%n + matrix%halo, 0:4)
@@ -39,7 +38,7 @@ contains
          do substep = 1, substeps
             if (slot == ahead) then
                count = min(ahead, steps*substeps - done)
-               if (noisy) call fill_normals(stream, table, n*draws*count/lanes, noise)
+               if (noisy) call fill_normals(stream, n*draws*count/lanes, noise)
                if (size(given, 2) > 0) noise(:, 1, :count) = given(:, done + 1:done + count)
                slot = 0
             end if
@@ -71,10 +70,10 @@ contains
    !> Euler steps du = rates(1) x + rates(2) y + z, where x is the diagonal's product with u and y
    !> that of the one group of bands. Adds [xx, xy, x du, yy, y du, du du], summed over the first
    !> `active` modes, to `totals`. The state starts and ends in frame 0.
-   pure subroutine run_euler_totals(matrix, rates, active, stream, table, steps, frames, noise, &
+   pure subroutine run_euler_totals(matrix, rates, active, stream, steps, frames, noise, &
                                     totals)
       type(stencil), intent(in) :: matrix
-      real(real64), intent(in) :: rates(2), table(table_size)
+      real(real64), intent(in) :: rates(2)
       integer(int64), intent(in) :: active, steps
       integer(int64), intent(inout) :: stream(stream_size)
       real(real64), intent(inout) :: frames(1 - matrix%halo:matrix%n + matrix%halo, 0:1), totals(6)
@@ -84,7 +83,7 @@ contains
       now = 0
       do first = 1, steps, size(noise, 2, kind=int64)
          count = min(size(noise, 2, kind=int64), steps - first + 1)
-         call fill_normals(stream, table, matrix%n*count/lanes, noise)
+         call fill_normals(stream, matrix%n*count/lanes, noise)
          noise(active + 1:, :count) = 0
          do t = 1, count
             call euler_step(matrix%n, matrix%halo, matrix%diagonal, matrix%offsets, matrix%bands, &
@@ -95,15 +94,18 @@ contains
       if (now == 1) frames(:, 0) = frames(:, 1)
    end subroutine run_euler_totals
 
-   !> The slides' study spends half its time here. Step and sums share one stencil product, which
-   !> makes the study a third faster than `take_step` followed by `add_frames`.
+   !> Step and sums share one stencil product, which `take_step` and `add_frames` each repeat.
    pure subroutine euler_step(n, halo, diagonal, o, c, rates, z, u, next, totals)
       integer(int64), intent(in) :: n, halo, o(4)
       real(real64), intent(in) :: diagonal(n), c(n, 4), rates(2), z(n), u(1 - halo:n + halo)
       real(real64), intent(inout) :: next(1 - halo:n + halo), totals(6)
       real(real64) :: x, y, change, xx, xy, xd, yy, yd, dd
-      integer(int64) :: k
+      integer(int64) :: k, o1, o2, o3, o4
 
+      o1 = o(1)
+      o2 = o(2)
+      o3 = o(3)
+      o4 = o(4)
       xx = 0
       xy = 0
       xd = 0
@@ -113,7 +115,7 @@ contains
       !$omp simd private(x, y, change) reduction(+:xx, xy, xd, yy, yd, dd)
       do k = 1, n
          x = diagonal(k)*u(k)
-         y = c(k, 1)*u(k + o(1)) + c(k, 2)*u(k + o(2)) + c(k, 3)*u(k + o(3)) + c(k, 4)*u(k + o(4))
+         y = c(k, 1)*u(k + o1) + c(k, 2)*u(k + o2) + c(k, 3)*u(k + o3) + c(k, 4)*u(k + o4)
          change = (z(k) + rates(1)*x) + rates(2)*y
          next(k) = u(k) + change
          xx = xx + x*x

@@ -6,27 +6,18 @@ module kernels
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
    private
-   public :: sizes, ziggurat, seed, words, normals, advection, advance, advance_euler_totals, &
+   public :: sizes, seed, words, normals, advection, advance, advance_euler_totals, &
              sum_frames, sum_series
 
 contains
 
-   subroutine sizes(lane_count, stream_length, table_length)
-      use spde_random, only: lanes, stream_size, table_size
-      integer(int64), intent(out) :: lane_count, stream_length, table_length
+   subroutine sizes(lane_count, stream_length)
+      use spde_random, only: lanes, stream_size
+      integer(int64), intent(out) :: lane_count, stream_length
 
       lane_count = lanes
       stream_length = stream_size
-      table_length = table_size
    end subroutine sizes
-
-   subroutine ziggurat(table, nt)
-      use spde_random, only: build_table
-      integer(int64), intent(in) :: nt
-      real(real64), intent(inout) :: table(nt)
-
-      call build_table(table)
-   end subroutine ziggurat
 
    subroutine seed(key, first, streams, ns, paths)
       use spde_random, only: seed_stream
@@ -48,17 +39,16 @@ contains
       call fill_words(stream, n/lanes, bits)
    end subroutine words
 
-   subroutine normals(streams, table, z, ns, nt, n, paths)
+   subroutine normals(streams, z, ns, n, paths)
       use spde_random, only: lanes, fill_normals
-      integer(int64), intent(in) :: ns, nt, n, paths
+      integer(int64), intent(in) :: ns, n, paths
       integer(int64), intent(inout) :: streams(ns, paths)
-      real(real64), intent(in) :: table(nt)
       real(real64), intent(inout) :: z(n, paths)
       !f2py threadsafe
       integer(int64) :: path
 
       do path = 1, paths
-         call fill_normals(streams(:, path), table, n/lanes, z(:, path))
+         call fill_normals(streams(:, path), n/lanes, z(:, path))
       end do
    end subroutine normals
 
@@ -80,18 +70,18 @@ contains
    !> the regressors of `sums`. Sums are skipped if `pairs` is 0. Unless `nk` is 0, `kept` gets
    !> each frame's values at `places`, times `scales`.
    subroutine advance(indices, values, couplings, weights, substeps, noisy, steps, states, &
-                      streams, table, given, places, scales, kept, sums, frames, noise, stages, &
-                      series, ni, nv, draws, terms, n, paths, ns, nt, ng, nm, nk, pairs, width, &
+                      streams, given, places, scales, kept, sums, frames, noise, stages, &
+                      series, ni, nv, draws, terms, n, paths, ns, ng, nm, nk, pairs, width, &
                       block, ahead, nw)
       use spde_fused, only: run_steps
       use spde_stencil, only: stencil, view_stencils
       use spde_sums, only: add_frames
-      integer(int64), intent(in) :: ni, nv, draws, terms, n, paths, ns, nt, ng, nm, nk, pairs
+      integer(int64), intent(in) :: ni, nv, draws, terms, n, paths, ns, ng, nm, nk, pairs
       integer(int64), intent(in) :: width, block, ahead, nw, couplings, substeps, noisy, steps
       integer(int64), intent(in), target :: indices(ni)
       real(real64), intent(in), target :: values(nv)
       integer(int64), intent(in) :: places(nm)
-      real(real64), intent(in) :: weights(draws, terms), table(nt), given(n, ng), scales(nm)
+      real(real64), intent(in) :: weights(draws, terms), given(n, ng), scales(nm)
       integer(int64), intent(inout) :: streams(ns, paths)
       real(real64), intent(inout) :: states(n, paths), kept(nm, nk, paths), sums(n, pairs, paths)
       real(real64), intent(inout) :: frames(width, block), noise(n, draws, ahead)
@@ -106,7 +96,7 @@ contains
          frames(halo + 1:halo + n, 1) = states(:, path)
          do done = 0, steps - 1, block - 1
             count = min(block - 1, steps - done)
-            call run_steps(stencils(0), weights, substeps, noisy /= 0, streams(:, path), table, &
+            call run_steps(stencils(0), weights, substeps, noisy /= 0, streams(:, path), &
                            given(:, done*substeps + 1:), count, frames, noise, stages(:, 1:5))
             if (pairs > 0) call add_frames(stencils(1:), n, halo, count, frames, stages(:, 6), &
                                            series, sums(:, :, path))
@@ -119,14 +109,14 @@ contains
       end do
    end subroutine advance
 
-   subroutine advance_euler_totals(indices, values, rates, active, steps, states, streams, table, &
-                                   totals, frames, noise, ni, nv, n, paths, ns, nt, width, ahead)
+   subroutine advance_euler_totals(indices, values, rates, active, steps, states, streams, &
+                                   totals, frames, noise, ni, nv, n, paths, ns, width, ahead)
       use spde_fused, only: run_euler_totals
       use spde_stencil, only: stencil, view_stencils
-      integer(int64), intent(in) :: ni, nv, n, paths, ns, nt, width, ahead, active, steps
+      integer(int64), intent(in) :: ni, nv, n, paths, ns, width, ahead, active, steps
       integer(int64), intent(in), target :: indices(ni)
       real(real64), intent(in), target :: values(nv)
-      real(real64), intent(in) :: rates(2), table(nt)
+      real(real64), intent(in) :: rates(2)
       integer(int64), intent(inout) :: streams(ns, paths)
       real(real64), intent(inout) :: states(n, paths), totals(6, paths)
       real(real64), intent(inout) :: frames(width, 2), noise(n, ahead)
@@ -138,7 +128,7 @@ contains
       call view_stencils(n, halo, indices, values, stencils)
       do path = 1, paths
          frames(halo + 1:halo + n, 1) = states(:, path)
-         call run_euler_totals(stencils(1), rates, active, streams(:, path), table, steps, frames, &
+         call run_euler_totals(stencils(1), rates, active, streams(:, path), steps, frames, &
                                noise, totals(:, path))
          states(:, path) = frames(halo + 1:halo + n, 1)
       end do

@@ -1,5 +1,7 @@
-!> Standard normal draws from SFC64 bits, by a ziggurat whose layers lie wholly under the density
-!> (after McFarland). All but about one draw in a thousand is a table entry times a uniform.
+!> Standard normal draws from SFC64 bits, exact in law, with no table and almost no branch.
+!>
+!> A rational function R maps uniforms |u| < 1 - rare to a density that lies wholly under the
+!> normal's. The other draws, one in 2000, come from what that leaves: the tails, and a thin gap.
 !>
 !> The bits and the normals share a file so that the generator's step is inlined.
 !> Integer sums here wrap modulo 2**64: compile with -fwrapv.
@@ -7,7 +9,7 @@ module spde_random
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
    private
-   public :: lanes, stream_size, table_size, seed_stream, fill_words, build_table, fill_normals
+   public :: lanes, stream_size, seed_stream, fill_words, fill_normals
 
    !> Generators that run side by side. The same at every SIMD level, so that the draws are too.
    integer(int64), parameter :: lanes = 8
@@ -15,13 +17,13 @@ module spde_random
    !> each for its own lane, so the sequence does not depend on how calls divide it.
    integer(int64), parameter :: stream_size = lanes*4*2
 
-   integer(int64), parameter :: layers = 4096
-   !> Columns of the table: a layer's width; its right edge and top; cumulative area left over.
-   integer(int64), parameter :: width = 1, edge = 2, top = 3, leftover = 4
-   integer(int64), parameter :: table_size = layers*4
-   !> The width of the few layers that do not fit, so that their draws stand out.
-   real(real64), parameter :: marker = 1.0e100_real64
-   real(real64), parameter :: marked = 1.0e50_real64
+   !> R(u) = u P(t) / Q(t), t = 1 - u**2, with coefficients from t**0 up. They were fitted so that
+   !> 0 < (2 phi(R) R' - 1) sqrt(1 - u) < widest_gap, which tests/test_noise.py checks.
+   real(real64), parameter :: p(0:5) = [1.429309417e-8_real64, 1.622703964e-4_real64, &
+      3.466590692e-2_real64, 8.322027886e-1_real64, 2.572501780_real64, 5.862689602e-1_real64]
+   real(real64), parameter :: q(0:5) = [0.0_real64, 4.579338566e-5_real64, &
+      1.238321750e-2_real64, 3.901245356e-1_real64, 1.808749446_real64, 1.0_real64]
+   real(real64), parameter :: rare = 5.0e-4_real64, widest_gap = 2.8e-4_real64
 
 contains
 
@@ -37,12 +39,12 @@ contains
       c = (shiftl(c, 24) + word) + shiftr(c, 40)
    end subroutine next_word
 
-   !> Uniform on [-1, 1), from the top 52 bits.
+   !> Uniform on [-1, 1), from the low 52 bits.
    pure real(real64) function signed_uniform(word)
       integer(int64), intent(in) :: word
+      integer(int64), parameter :: mantissa = maskr(52, int64), two = transfer(2.0_real64, mantissa)
 
-      signed_uniform = transfer(ior(shiftr(word, 12), transfer(2.0_real64, word)), 1.0_real64) &
-                       - 3.0_real64
+      signed_uniform = transfer(ior(iand(word, mantissa), two), 1.0_real64) - 3
    end function signed_uniform
 
    !> SplitMix64's finaliser, a bijection.
@@ -86,52 +88,40 @@ contains
       end do
    end subroutine fill_words
 
-   !> Stack rectangles of equal area under exp(-x**2/2), x >= 0, until no more fit.
-   !> Region i of what is left lies to the right of layer i; region 0 is the tail.
-   pure subroutine build_table(table)
-      real(real64), intent(out) :: table(0:layers - 1, 4)
-      real(real64), parameter :: half_area = sqrt(acos(-1.0_real64)/2), root_two = sqrt(2.0_real64)
-      real(real64), parameter :: layer_area = half_area/real(layers, real64)
-      real(real64) :: x, below, previous, area, total
+   pure real(real64) function stretched(u)
+      real(real64), intent(in) :: u
+      real(real64) :: t
+
+      t = 1 - u*u
+      stretched = u*(p(0) + t*(p(1) + t*(p(2) + t*(p(3) + t*(p(4) + t*p(5)))))) &
+                  /(t*(q(1) + t*(q(2) + t*(q(3) + t*(q(4) + t)))))
+   end function stretched
+
+   !> By how much the normal's density exceeds that of R(u), relative to the latter.
+   pure real(real64) function gap(u)
+      real(real64), intent(in) :: u
+      real(real64), parameter :: peak = sqrt(2/acos(-1.0_real64)), degrees(5) = [1, 2, 3, 4, 5]
+      real(real64) :: powers(0:5), top, bottom, log_slope
       integer(int64) :: i
 
-      previous = 40
-      below = 0
-      total = 0
-      do i = 0, layers - 1
-         x = next_edge(previous, below)
-         area = half_area*(erfc(x/root_two) - erfc(previous/root_two)) - (previous - x)*below
-         total = total + area
-         previous = x
-         below = exp(-x**2/2)
-         table(i, :) = [merge(x, marker, x > 0), x, below, total]
+      powers(0) = 1
+      do i = 1, 5
+         powers(i) = powers(i - 1)*(1 - u*u)
       end do
-      table(:, leftover) = table(:, leftover)/total
-   contains
-      !> The largest x under `start` with x (exp(-x**2/2) - floor) = layer_area, or 0 if none.
-      pure real(real64) function next_edge(start, floor) result(root)
-         real(real64), intent(in) :: start, floor
-         real(real64) :: height, last
-
-         root = start
-         do while (root > 0)
-            last = root
-            height = min(floor + layer_area/root, 1.0_real64)
-            root = sqrt(2*abs(log(height)))
-            if (root >= last) exit
-         end do
-      end function next_edge
-   end subroutine build_table
+      top = sum(p*powers)
+      bottom = sum(q*powers)
+      log_slope = sum(degrees*p(1:)*powers(:4))/top - sum(degrees*q(1:)*powers(:4))/bottom
+      gap = peak*exp(-(u*top/bottom)**2/2)*(top/bottom)*(1 - 2*u*u*log_slope) - 1
+   end function gap
 
    !> Fill z with `rows` standard normals from each lane.
-   pure subroutine fill_normals(stream, table, rows, z)
+   pure subroutine fill_normals(stream, rows, z)
       integer(int64), intent(inout) :: stream(lanes, 4, 2)
-      real(real64), intent(in) :: table(0:layers - 1, 4)
       integer(int64), intent(in) :: rows
       real(real64), intent(out) :: z(lanes, rows)
-      integer(int64), parameter :: span = 48
+      integer(int64), parameter :: span = 64
       integer(int64) :: a(lanes), b(lanes), c(lanes), counter(lanes), word, first, last, row, lane
-      real(real64) :: squares(lanes)
+      real(real64) :: least(lanes), u
 
       a = stream(:, 1, 1)
       b = stream(:, 2, 1)
@@ -139,19 +129,23 @@ contains
       counter = stream(:, 4, 1)
       do first = 1, rows, span
          last = min(first + span - 1, rows)
-         squares = 0
+         least = 1
          do row = first, last
-            !$omp simd private(word)
+            !$omp simd private(word, u)
             do lane = 1, lanes
                call next_word(a(lane), b(lane), c(lane), counter(lane), word)
-               z(lane, row) = signed_uniform(word)*table(iand(word, layers - 1), width)
-               squares(lane) = squares(lane) + z(lane, row)**2
+               u = signed_uniform(word)
+               z(lane, row) = stretched(u)
+               least(lane) = min(least(lane), 1 - u*u)
             end do
          end do
          do lane = 1, lanes
-            if (squares(lane) < marked) cycle
+            ! Every rare draw has 1 - u**2 below this.
+            if (least(lane) > 2*rare) cycle
             do row = first, last
-               if (abs(z(lane, row)) > marked) call draw_leftover(stream, lane, table, z(lane, row))
+               if (abs(z(lane, row)) > stretched(1 - rare)) then
+                  call draw_leftover(stream, lane, z(lane, row))
+               end if
             end do
          end do
       end do
@@ -161,42 +155,43 @@ contains
       stream(:, 4, 1) = counter
    end subroutine fill_normals
 
-   !> Replace a marked draw by one from the area that the layers leave, keeping its sign.
-   pure subroutine draw_leftover(stream, lane, table, z)
+   !> Replace a draw beyond the edge by one from the mass that R leaves, keeping its sign.
+   pure subroutine draw_leftover(stream, lane, z)
       integer(int64), intent(inout) :: stream(lanes, 4, 2)
       integer(int64), intent(in) :: lane
-      real(real64), intent(in) :: table(0:layers - 1, 4)
       real(real64), intent(inout) :: z
-      real(real64) :: u(2), x, y
-      integer(int64) :: region, stride, word, i
+      real(real64) :: u(2), edge, x, v
+      logical :: in_tail
 
-      ! The marked draw's own uniform is otherwise unused, so it picks the region.
-      x = min(abs(z)/marker, nearest(1.0_real64, -1.0_real64))
-      region = 0
-      stride = layers/2
-      do while (stride > 0)
-         region = region + merge(stride, 0_int64, table(region + stride - 1, leftover) <= x)
-         stride = stride/2
-      end do
+      edge = stretched(1 - rare)
+      call draw_uniform(stream, lane, v)
+      in_tail = v*rare < erfc(edge/sqrt(2.0_real64))
       do
-         do i = 1, 2
-            call next_word(stream(lane, 1, 2), stream(lane, 2, 2), stream(lane, 3, 2), &
-                           stream(lane, 4, 2), word)
-            u(i) = (1 - signed_uniform(word))/2
-         end do
-         if (region == 0) then
-            ! Marsaglia's method for the tail.
-            x = -log(u(1))/table(0, edge)
-            y = -2*log(u(2)) - x**2
-            x = x + table(0, edge)
+         call draw_uniform(stream, lane, u(1))
+         call draw_uniform(stream, lane, u(2))
+         if (in_tail) then
+            ! Marsaglia's method.
+            x = sqrt(edge**2 - 2*log(u(1)))
+            if (u(2)*x < edge) exit
          else
-            x = table(region, edge) + u(1)*(table(region - 1, edge) - table(region, edge))
-            y = table(region - 1, top) + u(2)*(table(region, top) - table(region - 1, top))
-            y = exp(-x**2/2) - y
+            v = 1 - (1 - sqrt(rare))*u(1)
+            x = stretched(1 - v*v)
+            if (u(2)*widest_gap < v*gap(1 - v*v)) exit
          end if
-         if (y > 0) exit
       end do
       z = sign(x, z)
    end subroutine draw_leftover
+
+   !> Uniform on (0, 1], from a lane's spare generator.
+   pure subroutine draw_uniform(stream, lane, u)
+      integer(int64), intent(inout) :: stream(lanes, 4, 2)
+      integer(int64), intent(in) :: lane
+      real(real64), intent(out) :: u
+      integer(int64) :: word
+
+      call next_word(stream(lane, 1, 2), stream(lane, 2, 2), stream(lane, 3, 2), &
+                     stream(lane, 4, 2), word)
+      u = (1 - signed_uniform(word))/2
+   end subroutine draw_uniform
 
 end module spde_random

@@ -1,7 +1,8 @@
 !> A sparse matrix held for vector loads: its diagonal, its well-filled bands in groups of four,
 !> and a list of loose entries. One stream-function term is a single group.
 !>
-!> Vectors that a stencil reads have `halo` finite values beyond each end.
+!> Vectors that a stencil reads have `halo` finite values beyond each end. Loops copy the offsets
+!> to scalars: read from an array, they turn each vector load into a gather.
 module spde_stencil
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
@@ -81,12 +82,16 @@ contains
          integer(int64), intent(in) :: o(4)
          real(real64), intent(in) :: diagonal(matrix%n), c(matrix%n, 4)
          real(real64), intent(out) :: total(matrix%n)
-         integer(int64) :: k
+         integer(int64) :: k, o1, o2, o3, o4
 
+         o1 = o(1)
+         o2 = o(2)
+         o3 = o(3)
+         o4 = o(4)
          !$omp simd
          do k = 1, matrix%n
-            total(k) = base(k) + (kick(k) + factor*(diagonal(k)*x(k) + c(k, 1)*x(k + o(1)) &
-                       + c(k, 2)*x(k + o(2)) + c(k, 3)*x(k + o(3)) + c(k, 4)*x(k + o(4))))
+            total(k) = base(k) + (kick(k) + factor*(diagonal(k)*x(k) + c(k, 1)*x(k + o1) &
+                       + c(k, 2)*x(k + o2) + c(k, 3)*x(k + o3) + c(k, 4)*x(k + o4)))
          end do
       end subroutine first_group
 
@@ -94,12 +99,16 @@ contains
          integer(int64), intent(in) :: o(4)
          real(real64), intent(in) :: c(matrix%n, 4)
          real(real64), intent(inout) :: total(matrix%n)
-         integer(int64) :: k
+         integer(int64) :: k, o1, o2, o3, o4
 
+         o1 = o(1)
+         o2 = o(2)
+         o3 = o(3)
+         o4 = o(4)
          !$omp simd
          do k = 1, matrix%n
-            total(k) = total(k) + factor*(c(k, 1)*x(k + o(1)) + c(k, 2)*x(k + o(2)) &
-                                          + c(k, 3)*x(k + o(3)) + c(k, 4)*x(k + o(4)))
+            total(k) = total(k) + factor*(c(k, 1)*x(k + o1) + c(k, 2)*x(k + o2) &
+                                          + c(k, 3)*x(k + o3) + c(k, 4)*x(k + o4))
          end do
       end subroutine further_group
    end subroutine add_product

@@ -4,6 +4,7 @@
 !> not depend on how a path is cut into blocks.
 module spde_sums
    use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_random, only: lanes
    use spde_stencil, only: stencil, add_product, is_one_group
    implicit none (type, external)
    private
@@ -42,38 +43,43 @@ contains
          integer(int64), intent(in) :: o(4)
          real(real64), intent(in) :: c(n, 4)
          real(real64), intent(inout) :: totals(n, 6)
-         real(real64) :: u, x, change, uu, ux, ud, xx, xd, dd
-         integer(int64) :: k, i
+         real(real64), dimension(lanes) :: uu, ux, ud, xx, xd, dd
+         real(real64) :: u, x, change
+         integer(int64) :: first, k, lane, i, o1, o2, o3, o4
 
-         !$omp simd private(i, u, x, change, uu, ux, ud, xx, xd, dd)
-         do k = 1, n
-            uu = totals(k, 1)
-            ux = totals(k, 2)
-            ud = totals(k, 3)
-            xx = totals(k, 4)
-            xd = totals(k, 5)
-            dd = totals(k, 6)
-            i = 0
-            do
-               u = frames(k, i)
-               x = c(k, 1)*frames(k + o(1), i) + c(k, 2)*frames(k + o(2), i) &
-                   + c(k, 3)*frames(k + o(3), i) + c(k, 4)*frames(k + o(4), i)
-               change = frames(k, i + 1) - u
-               uu = uu + u*u
-               ux = ux + u*x
-               ud = ud + u*change
-               xx = xx + x*x
-               xd = xd + x*change
-               dd = dd + change*change
-               i = i + 1
-               if (i == steps) exit
+         o1 = o(1)
+         o2 = o(2)
+         o3 = o(3)
+         o4 = o(4)
+         do first = 0, n - lanes, lanes
+            uu = totals(first + 1:first + lanes, 1)
+            ux = totals(first + 1:first + lanes, 2)
+            ud = totals(first + 1:first + lanes, 3)
+            xx = totals(first + 1:first + lanes, 4)
+            xd = totals(first + 1:first + lanes, 5)
+            dd = totals(first + 1:first + lanes, 6)
+            do i = 0, steps - 1
+               !$omp simd private(k, u, x, change)
+               do lane = 1, lanes
+                  k = first + lane
+                  u = frames(k, i)
+                  x = c(k, 1)*frames(k + o1, i) + c(k, 2)*frames(k + o2, i) &
+                      + c(k, 3)*frames(k + o3, i) + c(k, 4)*frames(k + o4, i)
+                  change = frames(k, i + 1) - u
+                  uu(lane) = uu(lane) + u*u
+                  ux(lane) = ux(lane) + u*x
+                  ud(lane) = ud(lane) + u*change
+                  xx(lane) = xx(lane) + x*x
+                  xd(lane) = xd(lane) + x*change
+                  dd(lane) = dd(lane) + change*change
+               end do
             end do
-            totals(k, 1) = uu
-            totals(k, 2) = ux
-            totals(k, 3) = ud
-            totals(k, 4) = xx
-            totals(k, 5) = xd
-            totals(k, 6) = dd
+            totals(first + 1:first + lanes, 1) = uu
+            totals(first + 1:first + lanes, 2) = ux
+            totals(first + 1:first + lanes, 3) = ud
+            totals(first + 1:first + lanes, 4) = xx
+            totals(first + 1:first + lanes, 5) = xd
+            totals(first + 1:first + lanes, 6) = dd
          end do
       end subroutine add_one_group
    end subroutine add_frames

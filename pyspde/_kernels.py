@@ -34,8 +34,8 @@ if not AVAILABLE:
 LEVEL = os.environ.get("PYSPDE_SIMD") or AVAILABLE[-1]
 if LEVEL not in AVAILABLE:
     raise InputError(
-        f"PYSPDE_SIMD = {LEVEL!r} cannot run here. Unset it, or choose from: {', '.join(AVAILABLE)}."
+        f"PYSPDE_SIMD = {LEVEL!r} cannot run here. Unset it, or use one of {', '.join(AVAILABLE)}."
     )
 
 kernels: Any = import_module(f"pyspde._fortran_{LEVEL}").kernels
-LANES, STREAM_SIZE, TABLE_SIZE = (int(size) for size in kernels.sizes())
+LANES, STREAM_SIZE = (int(size) for size in kernels.sizes())

@@ -1,4 +1,4 @@
-"""The Galerkin matrix of v . grad: in closed form, from one-dimensional factors, or by transforms."""
+"""The Galerkin matrix of v . grad: in closed form, from factors per axis, or by transforms."""
 
 import math
 from collections.abc import Sequence

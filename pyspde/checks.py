@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection
 from functools import cache
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def listed(value: object) -> list[object]:
 def real_array(name: str, values: object) -> Floats:
     """Values as doubles, masked ones as NaN. The result may share memory with the input."""
     try:
-        array = np.ma.asarray(values)
+        array: Any = np.ma.asarray(values)
         doubles = array.astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError):
         raise InputError(f"{name} is not an array of real numbers. Give one.") from None

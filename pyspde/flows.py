@@ -175,7 +175,7 @@ class _StreamFunction(Flow):
         """The same flow as sine terms, if a few give every sample to rounding."""
         axes, values = self.psi.samples(basis)
         sines = Basis(basis.lengths, [len(axis) // 2 for axis in axes], "dirichlet", "mean")
-        factors = [np.linalg.pinv(sines.functions(*pair)) for pair in enumerate(axes)]
+        factors: list[Any] = [np.linalg.pinv(sines.functions(*pair)) for pair in enumerate(axes)]
         amplitudes = sines.from_array(grids.along_axes(factors, values))
         rounding = 1e-12 * np.abs(values).max()
         amplitudes[abs(amplitudes) <= rounding] = 0

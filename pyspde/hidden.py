@@ -80,12 +80,12 @@ def leakage(drift: Operator, step: float, forcing: Operator, scales: Floats) -> 
     """A bound on the mean square of what hidden modes add to one step of u / scales."""
     factor = forcing[:, np.unique(forcing.indices)].toarray() / scales[:, None]
     if factor.shape[1] > len(factor):
-        factor = np.linalg.qr(factor.T, mode="r").T
+        factor = np.asarray(np.linalg.qr(factor.T, mode="r")).T
     return step * transition(drift, step, np.ascontiguousarray(factor)).covariance
 
 
 def allowance(share: float, count: float) -> float:
-    """For a share of the modes in one of `count` steps. Half the bias is kept for a pilot's error."""
+    """For a share of the modes in one of `count` steps. Half the bias is left for pilot error."""
     return (ALLOWED_BIAS / 2) ** 2 * share / count
 
 

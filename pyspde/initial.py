@@ -28,7 +28,7 @@ class _Bump:
         if len(mesh) != len(self.center):
             raise InputError(f"center = {self.center} does not match the basis. Give one per axis.")
         squares = sum((x - middle) ** 2 for x, middle in zip(mesh, self.center, strict=True))
-        return np.asarray(1 + np.cos(np.pi * np.minimum(np.sqrt(squares) / self.radius, 1))) / 2
+        return np.asarray((1 + np.cos(np.pi * np.minimum(np.sqrt(squares) / self.radius, 1))) / 2)
 
 
 def bump(center: float | Sequence[float], radius: float, oversample: int | None = None) -> _Bump:

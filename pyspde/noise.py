@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from ._kernels import LANES, STREAM_SIZE, TABLE_SIZE, kernels
-from .arrays import Floats, Ints, aligned_zeros
-
-ZIGGURAT = aligned_zeros(TABLE_SIZE)
-kernels.ziggurat(ZIGGURAT)
+from ._kernels import LANES, STREAM_SIZE, kernels
+from .arrays import Floats, Ints
 
 
 def streams(seed: int, first: int, count: int) -> Ints:
@@ -24,5 +21,5 @@ def padded(size: int) -> int:
 def normals(states: Ints, rows: int, size: int) -> Floats:
     """Standard normals, (replication, row, size). Advances `states`."""
     draws = np.empty((len(states), rows * padded(size)))
-    kernels.normals(states.T, ZIGGURAT, draws.T)
+    kernels.normals(states.T, draws.T)
     return draws.reshape(len(states), rows, -1)[..., :size]

@@ -13,8 +13,8 @@ from .operators import Operator
 _GROUP = 4
 # A band costs about as much as this fraction of its length in loose entries.
 _BAND_FILL = 1 / 12
-# Doubles of frames, or of noise, that a kernel handles in one turn.
-_BLOCK = 8192
+# Doubles of frames, and of noise, that a kernel handles in one turn.
+_BLOCK, _AHEAD = 8192, 512
 
 
 class Layout:
@@ -48,6 +48,7 @@ class Stencils:
         self.values[:] = values
         self.is_one_group = self.indices[:2].tolist() == [1, 0]
         self.block = max(2, min(_BLOCK // layout.size, 64))
+        self.ahead = max(1, _AHEAD // layout.size)
 
     def frames(self, count: int) -> Floats:
         return aligned_zeros(count, self.width).T

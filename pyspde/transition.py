@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -108,7 +109,7 @@ def _part(matrix: Operator, modes: Ints) -> Operator:
     return part.toarray() if is_full else part
 
 
-def _span(used: Floats) -> slice:
+def _span(used: ArrayLike) -> slice:
     where = np.flatnonzero(used)
     return slice(where[0], where[-1] + 1) if where.size else slice(0, 0)
 

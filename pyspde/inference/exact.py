@@ -22,9 +22,9 @@ from .scoring import Local, dropped_density, maximise, searched
 
 _MOST_ROUNDS = 5
 NOTHING_CLEAN = (
-    "In one time step the flow carries unobserved modes into all the observed ones, so any estimate "
-    "would be biased. Give the field with more modes or on a finer grid, or with a shorter time "
-    "step. If it has no other modes, say so with Path(..., complete=True)."
+    "In one time step the flow carries unobserved modes into all the observed ones, so any "
+    "estimate would be biased. Give the field with more modes, on a finer grid or with a shorter "
+    "time step. If it has no other modes, say so with Path(..., complete=True)."
 )
 
 
@@ -67,7 +67,7 @@ class Exact:
 
     def _whitened(self, batch: Batch, values: Mapping[str, float]) -> tuple[Floats, Floats]:
         """The residuals, and (node, equation) the logarithms of the diagonal of L."""
-        residuals, logs = [], []
+        residuals, logs = np.zeros((1, 1)), []
         for step, weights in zip(batch.nodes, batch.weights, strict=True):
             exact = self._transition(batch, values, step)
             residual = batch.after - product(exact.propagator, batch.before)
@@ -78,8 +78,8 @@ class Exact:
             root = np.linalg.cholesky(covariance).astype(float, copy=False)
             logs.append(np.log(root.diagonal()))
             residual = solve_lower(root, residual)
-            residuals = [residuals[0] + weights * residual] if residuals else [weights * residual]
-        return residuals[0], np.array(logs)
+            residuals = residuals + weights * residual if len(batch.nodes) > 1 else residual
+        return residuals, np.array(logs)
 
     def __call__(self, points: Floats, rows: Ints) -> Local:
         values = {**self.known, **dict(zip(self.names, points[0].tolist(), strict=True))}

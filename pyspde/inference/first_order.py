@@ -79,7 +79,7 @@ class FirstOrder:
     def residuals(
         self, sums: Sums, values: Mapping[str, Floats]
     ) -> tuple[Floats, Floats, Floats, list[Floats], list[Floats], Floats]:
-        """d h, exp(d h), variances, slopes, and sums of the residual with each series and itself."""
+        """d h, exp(d h), variances, slopes, and the residual's sums with each series and itself."""
         rates = np.zeros((len(sums.products), len(self.steps), len(self.modes)))
         for name, term in self.diagonals.items():
             rates += values[name][:, None, None] * (self.steps * term)

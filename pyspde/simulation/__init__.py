@@ -152,7 +152,7 @@ def _steps(dt: float, steps: int | None, duration: float | None) -> int:
         raise InputError("Give either steps or duration.")
     if steps is None and not (steps := _whole_ratio(checks.positive("duration", duration), dt)):
         raise InputError(
-            f"duration = {duration} is not a whole number of steps of dt = {dt}. Change one of them."
+            f"duration = {duration} is not a whole number of steps of dt = {dt}. Change either."
         )
     return checks.integer("steps", steps, most=MOST_STEPS)
 

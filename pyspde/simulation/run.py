@@ -185,7 +185,7 @@ def bridged(run: Run, increments: Floats) -> Callable[[int, int], Floats]:
     def draws(start: int, stop: int) -> Floats:
         if substeps == 1:
             return increments[start:stop]
-        result = noise.normals(run.streams, stop - start, len(left))[0]
+        result: Floats = noise.normals(run.streams, stop - start, len(left))[0]
         for index, draw in enumerate(result, start):
             step, taken = divmod(index, substeps)
             if not taken:

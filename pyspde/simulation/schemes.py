@@ -48,7 +48,7 @@ class Drift:
     def seconds(self, substeps: int, order: int, draws: int) -> float:
         size = len(self.diagonal)
         if sparse.issparse(self.coupling):
-            one_product = _PASS * size + _ENTRY * self.coupling.nnz + 1e-8
+            one_product = _PASS * size + _ENTRY * float(self.coupling.nnz) + 1e-8
         else:
             one_product = 5 * _CALL + _TRANSFORM * max(size, 1000) ** 1.5
         stages = order * (one_product + (order > 1) * draws * _PASS * size / 2)

@@ -111,14 +111,13 @@ class KernelStepper(Stepper):
             frames,
             states.T,
             streams.T,
-            noise.ZIGGURAT,
             (np.zeros((0, size)) if given is None else self.layout.spread(given)).T,
             self.places + 1,
             self.scales[self.observed],
             kept.T,
             sums.T,
             stencils.frames(stencils.block + 1),
-            aligned_zeros(max(1, stencils.block // draws), draws, size).T,
+            aligned_zeros(stencils.ahead, draws, size).T,
             stencils.frames(6),
             aligned_zeros(size * stencils.block * (len(self.couplings) + 2)),
         )
@@ -145,10 +144,9 @@ class EulerTotals:
             steps,
             states.T,
             streams.T,
-            noise.ZIGGURAT,
             totals.T,
             stencils.frames(2),
-            aligned_zeros(stencils.block, stencils.layout.size).T,
+            aligned_zeros(stencils.ahead, stencils.layout.size).T,
         )
 
 
