@@ -28,10 +28,10 @@ def report(folder: Path, out: Path | None, cases: tuple[int, ...]) -> None:
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for the pictures.")
 def figures(names: tuple[str, ...], out: Path) -> None:
-    """Reproduce the figures of Díaz-Infante et al. (2026): those named, or all.
+    """Reproduce the figures of the slides: those named, or all.
 
-    The names are noise, sparsity, experiment1, experiment2, animation, experiment3, information
-    and convergence.
+    The slides are by Díaz-Infante et al. (2026). The names are noise, sparsity, experiment1,
+    experiment2, animation, experiment3, information and convergence.
     """
     from pyspde.figures import write
 

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..errors import InputError
 
@@ -55,7 +58,7 @@ def figure_of(ax: Axes) -> Figure:
 
 def legend_below(axes: Sequence[Axes], *, columns: int, title: str | None = None) -> None:
     """One legend for several panels, with each label once."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
@@ -66,6 +69,15 @@ def legend_below(axes: Sequence[Axes], *, columns: int, title: str | None = None
         axes[0].figure.legend(
             entries.values(), entries, loc=place, ncols=columns, title=title, frameon=False
         )
+
+
+def label_logarithmic(axis: Axis) -> None:
+    """Over a short range, powers of ten alone might leave a single label."""
+    low, high = axis.get_view_interval()
+    if high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def say(ax: Axes, message: str) -> None:

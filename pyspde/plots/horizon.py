@@ -52,7 +52,10 @@ def estimates(
                     true[name] * (1 - relative_band), true[name] * (1 + relative_band),
                     color=canvas.BAND, zorder=0, label=f"truth ± {100 * relative_band:g}%",
                 )  # fmt: skip
-        ax.set(xscale="log", xlim=(min(durations), max(durations)))
+        ax.set_xlim(min(durations), max(durations))
+        if max(durations) >= 10 * min(durations):
+            ax.set_xscale("log")
+            canvas.label_logarithmic(ax.xaxis)
         ax.set(xlabel="length of the record, T", title=canvas.plain(name))
     canvas.legend_below(axes, columns=4)
     return canvas.figure_of(axes[0])

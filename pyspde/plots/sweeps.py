@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from .. import checks
 from ..arrays import Floats
@@ -72,7 +71,7 @@ def error(
         raise InputError("This study sweeps nothing. Add a [sweep], or draw `histogram` or `qq`.")
     key = checks.choice("swept key", next(iter(swept)) if key is None else key, swept)
     table, values = summary_with_errors(results), swept[key]
-    names = [] if values.dtype.kind in "if" else list(dict.fromkeys(values))
+    names = [] if values.dtype.kind in "if" else _categories(results, key, values.tolist())
     places = {name: place for place, name in enumerate(names)}
     positions = np.array([places[value] for value in values] if names else values, float)
     groups = _series(results, key)
@@ -87,7 +86,8 @@ def error(
         sizes = np.where(sizes < canvas.LARGEST, sizes, np.nan)
         heights = sizes[drawn][:, ::2]
         if not (heights > 0).any():
-            canvas.say(ax, "No estimates" if np.isnan(heights).all() else "Every error is zero")
+            lack = "No estimates" if np.isnan(heights).all() else "No error"
+            canvas.say(ax, f"{lack} in these cases")
             continue
         for colour, (title, cases) in zip(canvas.COLOURS, series, strict=False):
             order = np.array(cases)[np.argsort(positions[cases], kind="stable")]
@@ -99,13 +99,13 @@ def error(
         ax.set(xlabel=canvas.plain(key), ylabel="error")
         if _spans_decades(heights[np.isfinite(heights)]):
             ax.set_yscale("log")
-            _label_logarithmic(ax.yaxis)
+            canvas.label_logarithmic(ax.yaxis)
         else:
             ax.set_ylim(bottom=0)
         _mark_swept_values(ax, positions[drawn], names)
     title = "points: root-mean-square error;  lines: predicted sd"
     if len(groups) > len(series):
-        title += f"\n{len(series)} of {len(groups):,} series"
+        title += f";  {len(series)} of {len(groups):,} series"
     canvas.legend_below(
         axes, columns=1, title=title if len(axes) > 1 else title.replace(";  ", "\n")
     )
@@ -130,8 +130,10 @@ def _series(results: Results, key: str) -> dict[str, list[int]]:
 def _draw_series(ax: Axes, positions: Floats, sizes: Floats, colour: str, title: str) -> None:
     rmse, mcse, predicted = sizes.T
     is_crowded = len(positions) > _CROWD
+    # Cases that share a position differ in something else, and no line should join them.
+    style = "_-" if np.diff(positions).all() else "_"
     ax.plot(
-        positions, predicted, marker="" if is_crowded else "_", markersize=10, linewidth=1,
+        positions, predicted, style, markersize=2 if is_crowded else 10, linewidth=1,
         color=colour, rasterized=is_crowded,
     )  # fmt: skip
     margin = np.minimum(INTERVAL_HALF_WIDTH * mcse, rmse)
@@ -146,13 +148,13 @@ def _spans_decades(values: Floats) -> bool:
     return bool(values.min() > 0 and values.max() >= 10 * values.min())
 
 
-def _label_logarithmic(axis: Axis) -> None:
-    """Over a short range, powers of ten alone might leave a single label."""
-    low, high = axis.get_view_interval()
-    if high < 100 * low:
-        axis.set_major_locator(LogLocator(subs=(1, 3)))
-        axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(NullFormatter())
+def _categories(results: Results, key: str, texts: list[str]) -> list[str]:
+    """In the study's order; but lists of numbers, such as modes, from small to large."""
+    values = dict(zip(texts, (case.swept[key] for case in results.manifest.cases), strict=True))
+    are_lists = all(isinstance(value, list | tuple) for value in values.values())
+    if are_lists and all(type(item) in (int, float) for v in values.values() for item in v):
+        return sorted(values, key=lambda text: list(values[text]))
+    return list(values)
 
 
 def _mark_swept_values(ax: Axes, positions: Floats, names: list[str]) -> None:
@@ -165,6 +167,6 @@ def _mark_swept_values(ax: Axes, positions: Floats, names: list[str]) -> None:
         ax.set_xlim(distinct[0] - 0.5, distinct[-1] + 0.5)
     elif _spans_decades(distinct):
         ax.set_xscale("log")
-        _label_logarithmic(ax.xaxis)
+        canvas.label_logarithmic(ax.xaxis)
     else:
         ax.locator_params("x", nbins=5)
