@@ -9,6 +9,7 @@ from pyspde.cli.info import info
 from pyspde.cli.pictures import figures, report
 from pyspde.cli.study import merge, plan, run, simulate, summary
 from pyspde.errors import InputError, NumericalError
+from pyspde.study import StudyError, mpi
 
 INPUT_STATUS = 2
 FAILURE_STATUS = 1
@@ -23,14 +24,13 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             sys.exit(KEYBOARD_STATUS)
-        except (InputError, NumericalError, RuntimeError) as error:
-            from pyspde.study import StudyError, mpi
-
-            if not isinstance(error, InputError | NumericalError | StudyError):
-                raise
+        except (InputError, NumericalError, StudyError) as error:
+            status = INPUT_STATUS if isinstance(error, InputError) else FAILURE_STATUS
             if not mpi.is_echo(error):
                 click.echo(f"Error: {error}", err=True)
-            sys.exit(INPUT_STATUS if isinstance(error, InputError) else FAILURE_STATUS)
+            if ctx.invoked_subcommand == run.name:
+                mpi.abort_unless_shared(error, status)
+            sys.exit(status)
 
 
 @click.group(cls=Commands, commands=[run, plan, summary, report, merge, simulate, figures, info])

@@ -15,6 +15,7 @@ import click
 from pyspde.cli.table import table
 from pyspde.errors import InputError
 from pyspde.progress import note
+from pyspde.study import mpi
 
 if TYPE_CHECKING:
     from pyspde.study import Results
@@ -52,6 +53,7 @@ def run(
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
         signal.signal(number, signal.SIG_IGN)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Or BLAS starts a thread a core, on each rank.
+    mpi.abort_on_uncaught_errors()
     from pyspde.study import Study, files
     from pyspde.study.run import run as run_study
 

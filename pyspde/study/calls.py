@@ -1,23 +1,14 @@
 """Tables that name a function and its arguments, such as ``{ name = "cellular", r = 1 }``."""
 
-import functools
 import importlib
-import inspect
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType, UnionType
-from typing import Any, get_args
-
-from pydantic import BaseModel, create_model
+from types import ModuleType
+from typing import Any
 
 from pyspde.checks import unknown
 from pyspde.errors import InputError
-from pyspde.study.settings import Table, keywords, unknown_key, validate
-
-Function = Callable[..., Any]
-
-SIMPLE_TYPES = (bool, int, float, str, type(None))
+from pyspde.study.settings import Function
 
 
 def find(name: Any, key: str, module: ModuleType, folder: Path | None) -> Function:
@@ -51,31 +42,6 @@ def imported(name: str, key: str, folder: Path | None) -> Function:
     return function
 
 
-def arguments(
-    function: Function, table: Table, key: str, *, skip: int = 0, others: tuple[str, ...] = ()
-) -> Table:
-    """Check ``table`` against the signature, and return the arguments that are not defaults.
-
-    ``others`` are the keys that the table may hold for another purpose.
-    """
-    accepted = keywords(function, skip=skip)
-    kinds = {argument.kind for argument in inspect.signature(function).parameters.values()}
-    given = {name: value for name, value in table.items() if name not in others}
-    for name in given:
-        if name not in accepted and inspect.Parameter.VAR_KEYWORD not in kinds:
-            raise unknown_key([key], name, [*others, *accepted])
-    validate(_schema(function, skip), given, within=key)
-    return {
-        name: value
-        for name, value in given.items()
-        if name not in accepted or not is_default(value, accepted[name].default)
-    }
-
-
-def is_default(value: Any, default: Any) -> bool:
-    return isinstance(value, (*SIMPLE_TYPES, dict)) and bool(value == default)
-
-
 def call(function: Function, key: str, *positional: Any, **named: Any) -> Any:
     """Call a function that a study names. Whatever it raises is a fault in that table."""
     try:
@@ -87,15 +53,3 @@ def call(function: Function, key: str, *positional: Any, **named: Any) -> Any:
             f"[{key}] cannot be built from {named!r:.200} ({type(error).__name__}: {error}). "
             "Correct these values, or the function that takes them."
         ) from error
-
-
-@functools.lru_cache(maxsize=64)
-def _schema(function: Function, skip: int) -> type[BaseModel]:
-    fields: dict[str, Any] = {}
-    for name, argument in keywords(function, skip=skip).items():
-        kind = argument.annotation
-        options = get_args(kind) if isinstance(kind, UnionType) else (kind,)
-        simple = all(option in SIMPLE_TYPES for option in options)
-        default = ... if argument.default is argument.empty else None
-        fields[name] = (kind if simple else Any, default)
-    return create_model("Arguments", __config__={"strict": True}, **fields)

@@ -1,6 +1,5 @@
 """One case of a study: from its settings to an experiment, a seed and an identity."""
 
-import functools
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -8,13 +7,21 @@ from typing import Any
 from pyspde import flows, initial, models
 from pyspde._kernels import KERNEL_VERSION
 from pyspde.basis import Basis
+from pyspde.checks import integer
 from pyspde.errors import InputError
 from pyspde.model import Model
 from pyspde.study import calls
 from pyspde.study.content import CODE_SUFFIX, described, digest, flattened
 from pyspde.study.experiment import Experiment
 from pyspde.study.manifest import CaseRecord
-from pyspde.study.settings import CaseSettings, Table, keywords, validate
+from pyspde.study.settings import (
+    CaseTable,
+    EstimateTable,
+    SimulateTable,
+    Table,
+    arguments,
+    keywords,
+)
 from pyspde.study.sweep import replaced
 
 
@@ -28,10 +35,10 @@ class Case:
     def __init__(self, settings: Table, swept: Table, folder: Path | None) -> None:
         self.settings = settings
         self._folder = folder
-        checked = validate(CaseSettings, settings)
+        checked = CaseTable(**arguments(CaseTable, settings))
         self._parameters = checked.parameters
-        self._simulate = _changed(checked.simulate)
-        self._estimate = _changed(checked.estimate)
+        self._simulate = arguments(SimulateTable, checked.simulate, "simulate")
+        self._estimate = arguments(EstimateTable, checked.estimate or {}, "estimate")
         self._read_model(checked.model)
         if isinstance(self._simulate.get("initial"), dict):
             table = self._simulate["initial"]
@@ -41,7 +48,7 @@ class Case:
 
         content = flattened(
             {
-                "seed": checked.seed,
+                "seed": integer("seed", checked.seed, least=0),
                 "model": {"name": self._function, **self._basis, **self._arguments},
                 "parameters": self._parameters,
                 "simulate": self._simulate,
@@ -90,13 +97,13 @@ class Case:
 
     def _read_model(self, table: Table) -> None:
         self._function = calls.find(table.get("name"), "model.name", models, self._folder)
-        basis_keys = _basis_keys()
-        self._arguments = calls.arguments(
+        basis_keys = tuple(keywords(Basis))
+        self._arguments = arguments(
             self._function, table, "model", skip=1, others=("name", *basis_keys)
         )
         basis = {key: table[key] for key in basis_keys if key in table}
-        self._basis = calls.arguments(Basis, basis, "model")
-        if "gamma" in self._parameters and "gamma" in keywords(self._function, skip=1):
+        self._basis = arguments(Basis, basis, "model")
+        if "gamma" in self._parameters and "gamma" in keywords(self._function, 1):
             if table.get("gamma") is not None:
                 raise InputError(
                     "gamma is under both [model] and [parameters]. Keep it under [model] to "
@@ -113,19 +120,7 @@ class Case:
                 "arguments of that function."
             )
         function = calls.find(table.get("name"), f"{key}.name", module, self._folder)
-        return {"name": function, **calls.arguments(function, table, key, others=("name",))}
-
-
-@functools.cache
-def _basis_keys() -> tuple[str, ...]:
-    return tuple(keywords(Basis))
-
-
-def _changed(section: Any) -> Table:
-    fields = type(section).model_fields
-    return {
-        name: value for name, value in section if not calls.is_default(value, fields[name].default)
-    }
+        return {"name": function, **arguments(function, table, key, others=("name",))}
 
 
 def _built(table: Table, within: str) -> Table:

@@ -3,7 +3,9 @@
 import functools
 import os
 import sys
+import time
 from collections import deque
+from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
@@ -53,12 +55,23 @@ def is_echo(error: BaseException) -> bool:
     return bool(vars(error).get("shared_by_rank", 0))
 
 
+def abort_unless_shared(error: BaseException, status: int) -> None:
+    """End the other ranks, which would wait for ever for one that merely exits."""
+    if "shared_by_rank" not in vars(error) and launched_ranks() > 1:
+        sys.stderr.flush()
+        with suppress(StudyError):
+            if (comm := _library().COMM_WORLD).size > 1:
+                comm.Abort(status)
+
+
 class Link:
     """Messages between ranks. No call waits, since a rank that waits inside MPI spins."""
 
     def __init__(self, comm: Any) -> None:
         self._status = _library().Status()
-        self._comm = comm.Dup()  # The caller's own messages stay apart from ours.
+        self._comm, meeting = comm.Idup()  # The caller's own messages stay apart from ours.
+        while not meeting.Test():
+            time.sleep(0.001)
         self.rank: int = comm.rank
         self.size: int = comm.size
         self._sending: deque[Any] = deque()
@@ -101,7 +114,6 @@ def _library() -> Any:
 
 @functools.cache
 def abort_on_uncaught_errors() -> None:
-    """Under a launcher, end all ranks with this one. If it merely exits, they wait for ever."""
     if launched_ranks() <= 1:
         return
     report = sys.excepthook
@@ -109,8 +121,6 @@ def abort_on_uncaught_errors() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if not is_echo(error):
             report(kind, error, trace)
-        if "shared_by_rank" not in vars(error):
-            sys.stderr.flush()
-            _library().COMM_WORLD.Abort(1)
+        abort_unless_shared(error, 1)
 
     sys.excepthook = hook

@@ -1,72 +1,74 @@
 """The keys and types of a study. Values are checked by the functions that take them."""
 
+import functools
 import inspect
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from types import UnionType
+from typing import Any, get_args
 
+import msgspec
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pyspde.checks import unknown
 from pyspde.errors import InputError
 
 Table = dict[str, Any]
+Function = Callable[..., Any]
 
 MOST_FILE_BYTES = 50_000_000
 
+# Arguments with any other annotation are left to their function.
+EXPECTED: dict[object, str] = {
+    bool: "true or false, without quotes",
+    int: "a whole number, without quotes, decimal point or exponent",
+    float: "a number, without quotes",
+    str: "text in quotes",
+    Table: "a table of keys and values",
+    list[Table]: "a list of tables",
+    type(None): "left out",
+}
 
-class Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
+
+@dataclass(kw_only=True)
+class StudyTable:
+    """The top level. A sweep may supply any key of a case, so those are checked after it."""
+
+    seed: Any = None
+    replications: int
+    model: Table | None = None
+    parameters: Table | None = None
+    simulate: Table | None = None
+    estimate: Table | None = None
+    sweep: Table | list[Table] | None = None
 
 
-class Simulate(Strict):
+@dataclass
+class CaseTable:
+    seed: int
+    model: Table
+    parameters: Table
+    simulate: Table
+    estimate: Table | None = None
+
+
+@dataclass
+class SimulateTable:
     dt: float
     steps: int
     scheme: str = "auto"
     initial: Any = "zero"
     every: int = 1
-    modes: list[int] | int | None = None
+    modes: Any = None
     tolerance: float = 1e-4
 
 
-class Estimate(Strict):
-    method: str | Callable[..., Any] = "likelihood"
-    known: dict[str, float] = {}
-
-
-class CaseSettings(Strict):
-    seed: Annotated[int, Field(ge=0)]
-    model: Table
-    parameters: dict[str, float]
-    simulate: Simulate
-    estimate: Estimate = Estimate()
-
-
-class StudySettings(Strict):
-    """The top level. A sweep may supply any key of a case, so those are checked after it."""
-
-    seed: Any = None
-    replications: Annotated[int, Field(ge=1)]
-    model: Table = {}
-    parameters: Table = {}
-    simulate: Table = {}
-    estimate: Table = {}
-    sweep: Table | list[Table] = {}
-
-
-Schema = TypeVar("Schema", bound=BaseModel)
-
-EXPECTED = {
-    "bool_type": "true or false, without quotes",
-    "dict_type": "a table of keys and values",
-    "float_type": "a number, without quotes",
-    "int_type": "a whole number, without quotes, decimal point or exponent",
-    "list_type": "a list in square brackets",
-    "model_type": "a table of keys and values",
-    "string_type": "text in quotes",
-}
+@dataclass
+class EstimateTable:
+    method: Any = "likelihood"
+    known: Table | None = None
 
 
 def read(path: Path) -> tuple[str, Table]:
@@ -96,38 +98,43 @@ def plain(value: Any) -> Any:
     return value
 
 
-def validate(schema: type[Schema], table: Table, within: str = "") -> Schema:
-    """Check ``table``, which stands under the key ``within``, and report its first fault."""
-    try:
-        return schema.model_validate(table)
-    except ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling says more.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    names, value = [within] if within else [], table
-    for part in fault["loc"]:
-        # The location ends with list positions and the branches of unions, which are not keys.
-        if not isinstance(value, dict) or part not in value:
-            break
-        names.append(str(part))
-        value = value[part]
-    if fault["type"] == "missing":
-        key = ".".join([*names, str(fault["loc"][-1])])
-        raise InputError(f"{key} is missing. Add it to the study.")
-    if fault["type"] == "extra_forbidden":
-        owner: Any = schema
-        for part in fault["loc"][:-1]:
-            owner = owner.model_fields[part].annotation
-        raise unknown_key(names[:-1], names[-1], owner.model_fields)
-    expected = EXPECTED.get(fault["type"], fault["msg"].removeprefix("Input should be "))
-    raise InputError(f"{'.'.join(names)} is {value!r:.80}, but it must be {expected}.")
+def arguments(
+    function: Function, table: Table, name: str = "", *, skip: int = 0, others: tuple[str, ...] = ()
+) -> Table:
+    """Check the table ``name`` against a signature, and return what differs from the defaults.
+
+    The first ``skip`` arguments come from elsewhere, and the keys ``others`` go elsewhere.
+    """
+    accepted, prefix = keywords(function, skip), name and f"{name}."
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in _signature(function).parameters.values())
+    given = {key: value for key, value in table.items() if key not in others}
+    for key in given:
+        if key not in accepted and not takes_any:
+            raise unknown(f"[{name}] key" if name else "key", key, [*others, *accepted])
+    for key, argument in accepted.items():
+        if key in given:
+            _check_type(prefix + key, given[key], argument.annotation)
+            if isinstance(given[key], int | float | str | None) and given[key] == argument.default:
+                del given[key]
+        elif argument.default is argument.empty:
+            raise InputError(f"{prefix}{key} is missing. Add it to the study.")
+    return given
 
 
-def unknown_key(table: Iterable[str], key: str, choices: Iterable[str]) -> InputError:
-    name = ".".join(table)
-    return unknown(f"[{name}] key" if name else "key", key, list(choices))
-
-
-def keywords(function: Callable[..., Any], *, skip: int = 0) -> dict[str, inspect.Parameter]:
+def keywords(function: Function, skip: int = 0) -> dict[str, inspect.Parameter]:
     """The arguments of ``function`` that a table may set, after its first ``skip``."""
-    arguments = list(inspect.signature(function).parameters.values())[skip:]
-    return {a.name: a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
+    listed = list(_signature(function).parameters.values())[skip:]
+    return {a.name: a for a in listed if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
+
+
+_signature = functools.lru_cache(maxsize=64)(inspect.signature)
+
+
+def _check_type(key: str, value: Any, annotation: Any) -> None:
+    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    if all(option in EXPECTED for option in options):
+        try:
+            msgspec.convert(value, annotation)
+        except msgspec.ValidationError:
+            expected = " or ".join(EXPECTED[kind] for kind in options if kind is not type(None))
+            raise InputError(f"{key} is {value!r:.80}, but it must be {expected}.") from None

@@ -19,7 +19,7 @@ from pyspde.study.mpi import abort_on_uncaught_errors
 from pyspde.study.resources import one_blas_thread
 from pyspde.study.results import Results
 from pyspde.study.run import run
-from pyspde.study.settings import StudySettings, Table, plain, read, validate
+from pyspde.study.settings import StudyTable, Table, arguments, plain, read
 from pyspde.study.sweep import expand
 
 if TYPE_CHECKING:
@@ -97,10 +97,11 @@ class Study:
 
     def _read(self, tables: Table, text: str | None = None, folder: Path | None = None) -> None:
         abort_on_uncaught_errors()
-        checked = validate(StudySettings, tables)
+        checked = StudyTable(**arguments(StudyTable, tables))
+        integer("replications", checked.replications)
         base = {key: tables[key] for key in tables if key not in ("replications", "sweep")}
         cases: dict[str, Case] = {}
-        for swept, settings in expand(base, checked.sweep):
+        for swept, settings in expand(base, checked.sweep or {}):
             name = label(described(swept, "sweep"))
             with located(name and f"in the case with {name}"):
                 case = Case(settings, swept, folder)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspde.checks import unknown
 from pyspde.errors import InputError
-from pyspde.study.settings import CaseSettings, Table
+from pyspde.study.settings import CaseTable, Table, keywords
 
 MOST_CASES = 100_000
 
@@ -62,8 +62,8 @@ def _axes(grid: Table, prefix: str = "") -> dict[str, list[Any]]:
                 "one. Set the largest at the top of the study."
             )
         table = key.partition(".")[0]
-        if table not in CaseSettings.model_fields:
-            error = unknown("table", table, list(CaseSettings.model_fields))
+        if table not in keywords(CaseTable):
+            error = unknown("table", table, keywords(CaseTable))
             raise InputError(f'sweep key "{key}" must be a full name, as in "simulate.dt". {error}')
         if not isinstance(values, list) or not values:
             raise InputError(
