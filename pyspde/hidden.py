@@ -100,6 +100,8 @@ def clean_directions(leak: Floats, covariance: Floats, used: Ints, allowance: fl
     whitening = solve_lower(root, np.eye(len(used)))
     ratios, vectors = np.linalg.eigh(whitening @ leak[part] @ whitening.T)
     count = np.sum(np.cumsum(np.maximum(ratios, 0)) <= allowance)
+    # Rounding decides among vectors of almost equal leak, so turn them to a basis that it does not.
+    vectors[:, :count] = vectors[:, :count] @ np.linalg.qr(vectors[:count, :count].T).Q
     rows = np.zeros((len(used), len(covariance)))
     rows[:, used] = vectors.T @ whitening
     return Directions(rows[:count], rows[count:], -math.fsum(np.log(root.diagonal())))

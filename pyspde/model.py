@@ -91,7 +91,9 @@ class Model:
             if np.ndim(value) == 1:
                 value = checks.finite_array(f"The term {name!r}", value)
             elif not isinstance(value, LinearOperator):
-                value = sparse.csr_array(value)
+                value = sparse.csr_array(value, copy=True)
+                # SciPy would otherwise sort the entries in place later, while threads share them.
+                value.sum_duplicates()
                 value.data = checks.finite_array(f"The term {name!r}", value.data)
             built[name] = value
         return built

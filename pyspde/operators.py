@@ -25,9 +25,9 @@ def combined(factors: Sequence[float], operators: Sequence[Operator], size: int)
 def weighted(left: Floats, operator: Operator, right: Floats) -> Operator:
     """diag(left) @ operator @ diag(right)."""
     if sparse.issparse(operator):
-        rows = np.repeat(left, np.diff(operator.indptr))
-        values = operator.data * (rows * right[operator.indices])
-        return sparse.csr_array((values, operator.indices, operator.indptr), shape=operator.shape)
+        result = sparse.csr_array(operator, copy=True)
+        result.data *= np.repeat(left, np.diff(result.indptr)) * right[result.indices]
+        return result
     on_left, on_right = (aslinearoperator(sparse.diags_array(side)) for side in (left, right))
     return on_left @ operator @ on_right
 

@@ -16,6 +16,7 @@ from . import operators
 from .arrays import Floats, Mask
 from .hidden import Hidden
 from .model import Model
+from .path import Path
 from .transition import LARGEST_BLOCK, Blocks
 
 # Past this |B| dt, one step's noises are too correlated for the standard errors to hold.
@@ -83,6 +84,21 @@ class SmallSteps:
         """|B| dt."""
         return np.asarray(step * (strengths * self.norms(values)[:, :, 0]).sum(-1))
 
+    def _omitted(
+        self, values: Mapping[str, Floats], strengths: Floats, paths: Sequence[Path], noise: Floats
+    ) -> float:
+        """The time integral of the squares of (B B + [B, D]) u, over the noise's."""
+        names, total = self.model.couplings, 0.0
+        signed = np.copysign(strengths[0], [values[name][0] for name in names])
+        coupling = self.model.coupling(dict(zip(names, signed, strict=True)))
+        diagonal = self.model.diagonal(values).reshape(-1, 1)
+        for path in paths:
+            for u, step in zip(path.coefficients[:, :, None], np.diff(path.times), strict=False):
+                moved = coupling @ u
+                omitted = coupling @ (moved + diagonal * u) - diagonal * moved
+                total += step * np.sum(omitted[:, 0] ** 2 / noise)
+        return total
+
     def bias(
         self,
         values: Mapping[str, Floats],
@@ -90,10 +106,12 @@ class SmallSteps:
         step: float,
         count: float,
         integrals: Sequence[Floats],
+        paths: Sequence[Path] = (),
     ) -> Floats:
         """The bound, for `count` steps of at most `step`.
 
         `integrals` are each mode's time integrals of the squares of u and of each coupling term.
+        Norms bound what is left out, unless the `paths` of one replication are there to measure it.
         """
         model = self.model
         noise = (values["sigma"][:, None] * model.spectrum(values)) ** 2
@@ -105,6 +123,8 @@ class SmallSteps:
             for column, name in enumerate(model.diagonals, 1)
         )
         mean = turn * coupled + step * brackets * np.sqrt((self.weights**2 * state).sum(-1))
+        if paths:
+            mean = step * np.sqrt(self._omitted(values, strengths, paths, noise[0]))
         # Stiff modes have less noise in a step than dt, and growing ones a larger remainder.
         rates = step * model.diagonal(values)
         stiffness = np.sqrt(1 + 2 * abs(rates).max(-1)) * np.exp(rates.max(-1).clip(0, 100))

@@ -4,12 +4,13 @@ Over a step h, mode k with diagonal rate d has mean exp(d h) (u + h (B u)_k) and
 sigma**2 spectrum**2 (exp(2 d h) - 1) / (2 d). Without coupling, that is the exact transition.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
 from ..hidden import ALLOWED_BIAS
+from ..path import Path
 from ..small_steps import SmallSteps
 from ..sums import Regression, Sums
 from . import ito
@@ -168,7 +169,9 @@ def is_precise(result: Estimates, sums: Sums, known: Mapping[str, float]) -> Mas
     return np.asarray(noise > LEAST_RESIDUAL * increments)
 
 
-def suffices(result: Estimates, sums: Sums, known: Mapping[str, float]) -> Mask:
+def suffices(
+    result: Estimates, sums: Sums, known: Mapping[str, float], paths: Sequence[Path]
+) -> Mask:
     """The rows for which the exact transition could gain nothing."""
     model, is_sound = sums.model, is_precise(result, sums, known)
     if not model.couplings:
@@ -181,6 +184,7 @@ def suffices(result: Estimates, sums: Sums, known: Mapping[str, float]) -> Mask:
         float(sums.steps.max()),
         float(sums.counts.sum()),
         integrals,
+        paths,
     )
     is_sound[list(result.problems)] = False
     return is_sound & result.converged & (bias <= ALLOWED_BIAS)
