@@ -22,21 +22,11 @@ from .operators import Operator
 # The most modes that may be coupled to each other in dense matrices.
 LARGEST_BLOCK = 5000
 _SMALLEST_BLOCK = 64
-_PANEL = 256
-# With |G| dt below the first, these terms and draws leave errors near rounding.
-_SHORT_STEP, _ORDER, _DRAWS = 0.6, 13, 6
-_NEGLIGIBLE = 1e-17
-
-
-@cache
-def legendre_weights(order: int, draws: int) -> Floats:
-    """(power, draw): (1 - s)**power in the orthonormal Legendre polynomials of [0, 1]."""
-    weights = np.zeros((order + 1, draws))
-    for n in range(order + 1):
-        for m in range(min(n + 1, draws)):
-            ways = math.factorial(n - m) * math.factorial(n + m + 1)
-            weights[n, m] = math.sqrt(2 * m + 1) * math.factorial(n) ** 2 / ways
-    return weights
+# Matrices with more rows than this are banded enough to be worked in panels of so many.
+_BANDED, _PANEL = 600, 128
+# The longest |G| dt that goes by series. In a banded matrix, long series widen the band.
+_SHORT_STEP, _SHORT_BANDED_STEP = 4.0, 2.5
+_ROUNDING, _NEGLIGIBLE = 1e-16, 1e-14
 
 
 class Blocks:
@@ -54,7 +44,8 @@ class Blocks:
         is_small = counts < _SMALLEST_BLOCK
         merged = len(counts) + np.cumsum(counts * is_small) // _SMALLEST_BLOCK
         labels = np.where(is_small, merged, np.arange(len(counts)))[labels]
-        order = np.argsort(labels, kind="stable")
+        # In (i, j) order, a flow's matrix has the narrowest band.
+        order = np.lexsort((model.basis.places, labels))
         self.modes: list[Ints] = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
         self.sizes = np.array([len(modes) for modes in self.modes], float)
         self._couplings: list[list[Operator]] | None = None
@@ -116,7 +107,7 @@ def _span(used: ArrayLike) -> slice:
 
 def product(left: Floats, right: Floats) -> Floats:
     """left @ right. Large transitions are banded, so zeros off the band are skipped."""
-    if min(left.shape) < 3 * _PANEL:
+    if min(left.shape) < _BANDED:
         return left @ right
     result = np.zeros((len(left), right.shape[1]))
     is_used = right != 0
@@ -131,19 +122,13 @@ def product(left: Floats, right: Floats) -> Floats:
 def solve_lower(root: Floats, right: Floats) -> Floats:
     """inv(root) @ right, in NumPy alone: its threads and SciPy's stall each other."""
     result = np.empty_like(right)
-    height = 32 if len(root) < 3 * _PANEL else _PANEL
+    height = 32 if len(root) < _BANDED else _PANEL
     for start in range(0, len(root), height):
         rows = slice(start, start + height)
         inner = _span(root[rows, :start].any(axis=0))
         rest = right[rows] - root[rows, inner] @ result[inner]
         np.matmul(np.linalg.inv(root[rows, rows]), rest, out=result[rows])
     return result
-
-
-def _pruned(matrix: Floats, floor: float) -> Floats:
-    """Drop entries below rounding, which would widen the band and later underflow."""
-    matrix[abs(matrix) < floor] = 0
-    return matrix
 
 
 @dataclass(frozen=True)
@@ -165,46 +150,86 @@ class Transition:
     def then(self, later: "Transition") -> "Transition":
         covariance = later.carried(self.covariance)
         covariance += later.covariance
-        return Transition(
-            _pruned(product(later.propagator, self.propagator), _NEGLIGIBLE),
-            _pruned(covariance, _NEGLIGIBLE * abs(covariance.diagonal()).min() + 1e-150),
-        )
+        return Transition(product(later.propagator, self.propagator), covariance).pruned()
+
+    def pruned(self) -> "Transition":
+        """Drop, in place, entries near rounding: they would widen the band and then underflow."""
+        least_variance = abs(self.covariance.diagonal()).min() + 1e-150
+        for matrix, size in (self.propagator, 1), (self.covariance, least_variance):
+            floor = _NEGLIGIBLE * size
+            np.copyto(matrix, 0, where=(matrix < floor) & (matrix > -floor))
+        return self
 
 
-def _short(drift: Operator, step: float, forcing: Floats) -> tuple[Floats, Floats]:
-    """exp(G step) F and the covariance, from the Legendre expansion of exp(G s) F."""
-    size = len(forcing)
-    weights = np.vstack([math.sqrt(step) * legendre_weights(_ORDER, _DRAWS).T, np.ones(_ORDER + 1)])
-    weights /= [math.factorial(power) for power in range(_ORDER + 1)]
-    scaled = drift * step
+@cache
+def _gauss_rule(count: int) -> tuple[Floats, Floats]:
+    """On [0, 1]: the nodes and then 1, with the roots of the weights and then 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return np.append((nodes + 1) / 2, 1), np.sqrt(np.append(weights / 2, 1))
+
+
+def _series_weights(size: float, shift: float, shifted_size: float) -> Floats:
+    """(node, power): exp(M s) at Gauss nodes and at s = 1, in powers of M - shift."""
+    order, count = 1, 1
+    while shifted_size ** (order + 1) > _ROUNDING * math.factorial(order + 1):
+        order += 1
+    # The usual remainder of Gauss's rule, for exp(2 size s).
+    while (2 * size) ** (2 * count) > 1e-13 * math.comb(2 * count, count) ** 2 * math.factorial(
+        2 * count + 1
+    ):
+        count += 1
+    nodes, roots = _gauss_rule(count)
+    terms = np.cumprod(nodes[:, None] / np.arange(1, order + 1), axis=1)
+    return np.asarray(np.column_stack([nodes**0, terms]) * (roots * np.exp(shift * nodes))[:, None])
+
+
+def _short(shifted: Operator, weights: Floats, forcing: Floats) -> tuple[Floats, Floats]:
+    """exp(M) F, and the integral over [0, 1] of exp(M s) F F' exp(M' s)."""
+    size, terms = len(forcing), weights.shape[1]
     moved, covariance = np.zeros_like(forcing), np.zeros((size, size))
-    for start in range(0, forcing.shape[1], _PANEL):
-        panel = forcing[:, start : start + _PANEL]
-        rows, part = slice(None), scaled
-        if size > 3 * _PANEL and sparse.issparse(scaled):
-            reached = panel.any(axis=1)
-            for _ in range(_ORDER):
-                reached = reached | (abs(scaled) @ reached > 0)
-            rows = _span(reached)
-            part = scaled[rows, rows]
-        powers = np.empty((_ORDER + 1, *panel[rows].shape))
+    is_banded = size > _BANDED and sparse.issparse(shifted)
+    links = abs(shifted) if is_banded else None
+    # A narrow panel keeps all its powers in cache.
+    width = _PANEL if size > _BANDED else 32
+    for start in range(0, forcing.shape[1], width):
+        panel = forcing[:, start : start + width]
+        rows, part = slice(0, size), shifted
+        if links is not None:
+            reached = term = abs(panel).max(axis=1)
+            for weight in weights[-1, 1:] / weights[-1, 0]:
+                term = links @ term
+                reached = np.maximum(reached, weight * term)
+            rows = _span(reached > _NEGLIGIBLE * abs(panel).max())
+            part = shifted[rows, rows]
+        powers = np.empty((terms, *panel[rows].shape))
         powers[0] = panel[rows]
-        for power in range(_ORDER):
-            powers[power + 1] = part @ powers[power]
-        *factors, moved[rows, start : start + _PANEL] = np.tensordot(weights, powers, 1)
-        joined = np.hstack(factors)
+        for power in range(1, terms):
+            powers[power] = part @ powers[power - 1]
+        # (row, node, column), so that the factors of all nodes lie side by side.
+        factors = weights @ powers.swapaxes(0, 1)
+        moved[rows, start : start + width] = factors[:, -1]
+        joined = factors.reshape(len(factors), factors[:1].size)[:, : -panel.shape[1] or None]
         covariance[rows, rows] += joined @ joined.T
     return moved, covariance
 
 
 def transition(drift: Operator, step: float, forcing: Floats | None = None) -> Transition:
     """For a drift matrix G. The forcing F is the identity unless given."""
-    doublings = math.ceil(math.log2(max(step * operators.norm(drift) / _SHORT_STEP, 1)))
+    size, rate, diagonal = drift.shape[0], operators.norm(drift), drift.diagonal()
+    # Centring the diagonal halves the series' argument where diffusion dominates.
+    shift = (diagonal.min() + diagonal.max()) / 2
+    unit = sparse.eye_array(size, format="csr") if sparse.issparse(drift) else np.eye(size)
+    shifted = drift - shift * unit
+    shifted_rate = operators.norm(shifted)
+    longest = _SHORT_BANDED_STEP if size > _BANDED else _SHORT_STEP
+    doublings = math.ceil(math.log2(max(step * max(rate, 1.6 * shifted_rate) / longest, 1)))
     short = math.ldexp(step, -doublings)
-    propagator, covariance = _short(drift, short, np.eye(drift.shape[0]))
+    weights = _series_weights(short * rate, short * shift, short * shifted_rate)
+    propagator, covariance = _short(short * shifted, weights, np.eye(size))
     if forcing is not None:
-        covariance = _short(drift, short, forcing)[1]
-    result = Transition(propagator, covariance)
+        covariance = _short(short * shifted, weights, forcing)[1]
+    covariance *= short
+    result = Transition(propagator, covariance).pruned()
     # An unstable drift overflows, which callers see in the result.
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(doublings):

@@ -14,8 +14,8 @@ from ..model import Model
 from .fit import Estimates, inverted, standardised
 
 _MOST_EVALUATIONS = 200
-# The squared length, in standard errors, of a step that is taken on trust as the last.
-_LAST_STEP = 1e-4
+# The squared error, in standard errors, that may be left after the last step.
+_REMAINDER = 1e-5
 _SHORTEST_STEP = 1e-6
 
 
@@ -88,6 +88,7 @@ def maximise(
     state = _profiled(evaluate(point, rows), sigma)
     value, log_sigma, gradient, information = state
     lengths, converged = np.ones(len(start)), np.zeros(len(start), bool)
+    gains = np.zeros(len(start))
     for _ in range(_MOST_EVALUATIONS):
         rows = np.flatnonzero(~converged & (lengths > _SHORTEST_STEP) & np.isfinite(value))
         if not rows.size:
@@ -100,13 +101,17 @@ def maximise(
         length = np.minimum(lengths[rows], reach.min(-1, initial=1))
         trial = np.where(reach <= length[:, None], 0, here + length[:, None] * step)
 
+        # Whole steps shrink geometrically or faster, which says how long the next would be.
+        is_near = (gain < _REMAINDER) | (length == 1) & (gain**2 < _REMAINDER * gains[rows]) & (
+            gain < 1
+        )
         # Without noise, standard errors shrink to rounding, and so must the steps.
-        is_last = (gain < _LAST_STEP) | (abs(step) <= 1e-11 * abs(here)).all(-1)
+        is_last = is_near | (abs(step) <= 1e-11 * abs(here)).all(-1)
         last = rows[is_last]
         converged[last], point[last] = True, trial[is_last]
-        value[last] += np.minimum(length * gain, _LAST_STEP)[is_last] / 2
+        value[last] += (length * gain * is_near)[is_last] / 2
         if sigma is None:
-            log_sigma[last] += (length * whole[:, -1] * (gain < _LAST_STEP))[is_last]
+            log_sigma[last] += (length * whole[:, -1] * is_near)[is_last]
         rows, trial, promised = rows[~is_last], trial[~is_last], (length * gain)[~is_last]
         if not rows.size:
             break
@@ -115,6 +120,7 @@ def maximise(
         there = _profiled(local, sigma)
         is_better = there[0] - value[rows] >= 0.1 * promised - 1e-13 * local.count
         lengths[rows] = np.where(is_better, np.minimum(2 * lengths[rows], 1), length[~is_last] / 3)
+        gains[rows] = promised * (is_better & (length[~is_last] == 1))
         for kept, new in zip([point, *state], [trial, *there], strict=True):
             kept[rows[is_better]] = new[is_better]
 

@@ -14,8 +14,18 @@ from ..model import Model
 from ..operators import Operator
 from ..stencil import Layout, Stencils
 from ..sums import pair_count
-from ..transition import Blocks, legendre_weights, transition
+from ..transition import Blocks, transition
 from .schemes import Drift, Scheme
+
+
+def legendre_weights(order: int, draws: int) -> Floats:
+    """(power, draw): (1 - s)**power in the orthonormal Legendre polynomials of [0, 1]."""
+    weights = np.zeros((order + 1, draws))
+    for n in range(order + 1):
+        for m in range(min(n + 1, draws)):
+            ways = math.factorial(n - m) * math.factorial(n + m + 1)
+            weights[n, m] = math.sqrt(2 * m + 1) * math.factorial(n) ** 2 / ways
+    return weights
 
 
 class Stepper:
