@@ -14,6 +14,10 @@ includes = run_command(
 fortran = meson.get_compiler('fortran')
 # -fwrapv: the generator's sums wrap. -frecursive: no static locals, as threads share the kernels.
 flags = fortran.get_supported_arguments('-fwrapv', '-frecursive', '-fopenmp-simd')
+# The hot loop needs the generator inlined from another file, and a copy of itself without totals.
+inlining = fortran.get_supported_arguments(
+  '-flto', '-fno-semantic-interposition', '--param=ipa-cp-eval-threshold=10',
+)
 
 # One source, several instruction sets; pyspde/_kernels.py chooses at import.
 levels = {'baseline': []}
@@ -24,10 +28,13 @@ if host_machine.cpu_family() == 'x86_64' and fortran.has_argument('-march=x86-64
   }
 endif
 
+widths = {'baseline': 2, 'avx2': 4, 'avx512': 8}
+
 interface = files('fortran/kernels.f90')
 sources = interface + files(
   'fortran/advection.f90',
   'fortran/fused.f90',
+  'fortran/interleaved.f90',
   'fortran/random.f90',
   'fortran/stencil.f90',
   'fortran/step.f90',
@@ -44,10 +51,16 @@ foreach level, level_flags : levels
       '--f2cmap', files('fortran/f2cmap'), '--build-dir', '@OUTDIR@',
     ],
   )
+  vector = configure_file(
+    input: 'fortran/vector.f90.in',
+    output: 'vector_' + level + '.f90',
+    configuration: {'WIDTH': widths[level]},
+  )
   py.extension_module(
-    name, sources, wrappers, includes[1] / 'fortranobject.c',
+    name, sources, vector, wrappers, includes[1] / 'fortranobject.c',
     c_args: ['-I' + includes[0], '-I' + includes[1]],
-    fortran_args: flags + level_flags,
+    fortran_args: flags + inlining + level_flags,
+    link_args: inlining,
     install: true,
     subdir: 'pyspde',
   )

@@ -96,8 +96,9 @@ contains
          frames(halo + 1:halo + n, 1) = states(:, path)
          do done = 0, steps - 1, block - 1
             count = min(block - 1, steps - done)
-            call run_steps(stencils(0), weights, substeps, noisy /= 0, streams(:, path), &
-                           given(:, done*substeps + 1:), count, frames, noise, stages(:, 1:5))
+            call run_steps(stencils(0), weights, substeps, noisy /= 0, done == 0, &
+                           done + count == steps, streams(:, path), given(:, done*substeps + 1:), &
+                           count, frames, noise, stages(:, 1:5))
             if (pairs > 0) call add_frames(stencils(1:), n, halo, count, frames, stages(:, 6), &
                                            series, sums(:, :, path))
             do t = 1, min(count, nk)
@@ -110,16 +111,16 @@ contains
    end subroutine advance
 
    subroutine advance_euler_totals(indices, values, rates, active, steps, states, streams, &
-                                   totals, frames, noise, ni, nv, n, paths, ns, width, ahead)
+                                   totals, frames, noise, ni, nv, n, paths, ns, width, nt)
       use spde_fused, only: run_euler_totals
       use spde_stencil, only: stencil, view_stencils
-      integer(int64), intent(in) :: ni, nv, n, paths, ns, width, ahead, active, steps
+      integer(int64), intent(in) :: ni, nv, n, paths, ns, width, nt, active, steps
       integer(int64), intent(in), target :: indices(ni)
       real(real64), intent(in), target :: values(nv)
       real(real64), intent(in) :: rates(2)
       integer(int64), intent(inout) :: streams(ns, paths)
-      real(real64), intent(inout) :: states(n, paths), totals(6, paths)
-      real(real64), intent(inout) :: frames(width, 2), noise(n, ahead)
+      real(real64), intent(inout) :: states(n, paths), totals(nt, paths)
+      real(real64), intent(inout) :: frames(width, 2), noise(n)
       !f2py threadsafe
       type(stencil) :: stencils(1)
       integer(int64) :: halo, path

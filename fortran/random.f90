@@ -9,10 +9,12 @@ module spde_random
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
    private
-   public :: lanes, stream_size, seed_stream, fill_words, fill_normals
+   public :: lanes, span, stream_size, seed_stream, fill_words, fill_normals, draw, mend_draws
 
    !> Generators that run side by side. The same at every SIMD level, so that the draws are too.
    integer(int64), parameter :: lanes = 8
+   !> Rows that are drawn before the rare draws among them are mended.
+   integer(int64), parameter :: span = 64
    !> A stream is (lane, [a, b, c, counter], [main, spare]). Spare generators serve the rare draws,
    !> each for its own lane, so the sequence does not depend on how calls divide it.
    integer(int64), parameter :: stream_size = lanes*4*2
@@ -114,14 +116,47 @@ contains
       gap = peak*exp(-(u*top/bottom)**2/2)*(top/bottom)*(1 - 2*u*u*log_slope) - 1
    end function gap
 
+   !> One lane's next draw, which is a standard normal once `mend_draws` has seen it.
+   !> `least` starts at 1, and remembers whether any draw was rare.
+   pure subroutine draw(a, b, c, counter, least, z)
+      integer(int64), intent(inout) :: a, b, c, counter
+      real(real64), intent(inout) :: least
+      real(real64), intent(out) :: z
+      integer(int64) :: word
+      real(real64) :: u
+
+      call next_word(a, b, c, counter, word)
+      u = signed_uniform(word)
+      z = stretched(u)
+      least = min(least, 1 - u*u)
+   end subroutine draw
+
+   pure subroutine mend_draws(stream, least, rows, z)
+      integer(int64), intent(inout) :: stream(lanes, 4, 2)
+      real(real64), intent(in) :: least(lanes)
+      integer(int64), intent(in) :: rows
+      real(real64), intent(inout) :: z(lanes, rows)
+      integer(int64) :: lane, row
+
+      ! Every rare draw has 1 - u**2 below this.
+      if (count(least <= 2*rare) == 0) return
+      do lane = 1, lanes
+         if (least(lane) > 2*rare) cycle
+         do row = 1, rows
+            if (abs(z(lane, row)) > stretched(1 - rare)) then
+               call draw_leftover(stream, lane, z(lane, row))
+            end if
+         end do
+      end do
+   end subroutine mend_draws
+
    !> Fill z with `rows` standard normals from each lane.
    pure subroutine fill_normals(stream, rows, z)
       integer(int64), intent(inout) :: stream(lanes, 4, 2)
       integer(int64), intent(in) :: rows
       real(real64), intent(out) :: z(lanes, rows)
-      integer(int64), parameter :: span = 64
-      integer(int64) :: a(lanes), b(lanes), c(lanes), counter(lanes), word, first, last, row, lane
-      real(real64) :: least(lanes), u
+      integer(int64) :: a(lanes), b(lanes), c(lanes), counter(lanes), first, last, row, lane
+      real(real64) :: least(lanes)
 
       a = stream(:, 1, 1)
       b = stream(:, 2, 1)
@@ -131,23 +166,12 @@ contains
          last = min(first + span - 1, rows)
          least = 1
          do row = first, last
-            !$omp simd private(word, u)
+            !$omp simd
             do lane = 1, lanes
-               call next_word(a(lane), b(lane), c(lane), counter(lane), word)
-               u = signed_uniform(word)
-               z(lane, row) = stretched(u)
-               least(lane) = min(least(lane), 1 - u*u)
+               call draw(a(lane), b(lane), c(lane), counter(lane), least(lane), z(lane, row))
             end do
          end do
-         do lane = 1, lanes
-            ! Every rare draw has 1 - u**2 below this.
-            if (least(lane) > 2*rare) cycle
-            do row = first, last
-               if (abs(z(lane, row)) > stretched(1 - rare)) then
-                  call draw_leftover(stream, lane, z(lane, row))
-               end if
-            end do
-         end do
+         call mend_draws(stream, least, last - first + 1, z(:, first:last))
       end do
       stream(:, 1, 1) = a
       stream(:, 2, 1) = b

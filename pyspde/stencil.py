@@ -47,7 +47,7 @@ class Stencils:
         self.values = aligned_zeros(len(values))
         self.values[:] = values
         self.is_one_group = self.indices[:2].tolist() == [1, 0]
-        self.block = max(2, min(_BLOCK // layout.size, 64))
+        self.block = max(8, min(_BLOCK // layout.size, 64))
         self.ahead = max(1, _AHEAD // layout.size)
 
     def frames(self, count: int) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import noise
+from .._kernels import LANES
 from ..arrays import Floats, Mask, aligned_zeros
 from ..path import Path
 from ..sums import Adder, Regression, Sums, pair_count
@@ -151,7 +152,7 @@ class TotalsRun(Run):
 
     def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
         super().__init__(plan, seed, first, count)
-        self.totals = np.zeros((count, 6))
+        self.totals = aligned_zeros(count, 6, LANES)
         self.arrays["totals"] = self.totals
 
     def _slice(self, stop: int) -> None:
@@ -162,7 +163,7 @@ class TotalsRun(Run):
 
     def regression(self) -> Regression:
         plan = self.plan
-        totals = self.totals * (plan.values["sigma"] ** 2 * plan.dt)
+        totals = self.totals.sum(axis=-1) * (plan.values["sigma"] ** 2 * plan.dt)
         return Regression(
             (*plan.model.diagonals, *plan.model.couplings),
             totals[:, [[0, 1], [1, 3]]] * plan.dt,

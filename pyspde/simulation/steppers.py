@@ -154,9 +154,9 @@ class EulerTotals:
             steps,
             states.T,
             streams.T,
-            totals.T,
+            totals.reshape(len(totals), -1).T,
             stencils.frames(2),
-            aligned_zeros(stencils.ahead, stencils.layout.size).T,
+            aligned_zeros(stencils.layout.size),
         )
 
 
