@@ -1,0 +1,162 @@
+"""The columns of a delimited text file, wherever its header is and whatever separates them."""
+
+import csv
+import re
+import warnings
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pyspde import checks
+from pyspde.arrays import Floats
+from pyspde.errors import InputError
+
+from . import names, text
+from .options import Options
+
+MOST_BYTES = 200_000_000
+_LINES_SAMPLED = 200
+_LEAST_COLUMNS = 4
+_FORM = "a header and one row for each measurement, with columns for x, y, time and the value"
+
+
+def _split_label(label: str) -> tuple[str, str]:
+    """A label such as "x (km)" as a name and units."""
+    parts = re.fullmatch(r"(.+?)\s*[(\[](.*)[)\]]", label.strip())
+    return (parts[1], parts[2].strip()) if parts else (label.strip(), "")
+
+
+def _header(lines: list[str]) -> tuple[str, int, int, list[tuple[str, str]]] | None:
+    """The separator, the lines of the header and of the first data, and the columns' labels."""
+    for separator in "\t;,| ":
+        rows = [
+            [cell.strip() for cell in row]
+            for line in lines
+            for row in csv.reader([line.strip("\n ")], delimiter=separator, skipinitialspace=True)
+        ]
+        widths = [sum(map(bool, row)) for row in rows]
+        counts = [text.are_numbers(text.cleaned(row)).sum() for row in rows]
+        data = [
+            line
+            for line, count in enumerate(counts)
+            if count >= 2 and widths[line] >= 3 and not lines[line].startswith("#")
+        ]
+        if not data or 2 * len(data) < sum(map(bool, widths[data[0] :])) - 2:
+            continue
+        labels = [n for n in range(data[0]) if widths[n] >= _LEAST_COLUMNS and not counts[n]]
+        labels = [n for n in labels if abs(len(rows[n]) - len(rows[data[0]])) <= 1]
+        if labels:
+            # A second row of words, as ERDDAP writes, holds units.
+            top = labels[-2] if labels[-2:-1] == [labels[-1] - 1] else labels[-1]
+            columns = [_split_label(label.lstrip("# ")) for label in rows[top]]
+            if top + 1 < data[0] and len(rows[top + 1]) == len(columns) and not counts[top + 1]:
+                pairs = zip(columns, rows[top + 1], strict=True)
+                columns = [(name, stated or below.strip("()[]")) for (name, stated), below in pairs]
+            # R leaves the column of row names out of the header.
+            if len(rows[data[0]]) > len(columns) and rows[data[0]][-1]:
+                columns.insert(0, ("", ""))
+            return separator, top, data[0], columns
+    return None
+
+
+class Sheet:
+    """Cells as text, indexed by line number. Each distinct text is converted once."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(
+                f"{path} is past the limit of {MOST_BYTES / 1e6:g} MB for a table. Save it as "
+                "NetCDF, which is read in pieces."
+            )
+        self.path = path
+        try:
+            self._read(options.encoding)
+        except (UnicodeError, LookupError):
+            raise InputError(
+                f"{path} is not text in the encoding {options.encoding.removesuffix('-sig')}. Save "
+                "it as CSV UTF-8, or give --encoding, such as cp1252 or utf-16."
+            ) from None
+        except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+            raise InputError(
+                f"Cannot read {path}: {str(error).strip().rstrip('.')}. Give every row the "
+                "header's columns, and quote a cell that holds the separator."
+            ) from None
+        self.texts = {name: text.cleaned(self.cells[name].cat.categories) for name in self.units}
+        self.cells = self.cells[sum(self.filled(name).astype(int) for name in self.units) > 1]
+        self.decimal = (
+            checks.choice("--decimal", options.decimal, ".,")
+            if options.decimal is not None
+            else text.decimal_mark(pd.concat(map(self._sample, self.units)))
+        )
+
+    def _read(self, encoding: str) -> None:
+        with self.path.open(encoding=encoding) as file:
+            header = _header(list(islice(file, _LINES_SAMPLED)))
+            if header is None:
+                raise InputError(f"{self.path} is not a table in long format. Give it {_FORM}.")
+            separator, top, first, columns = header
+            labels = [name or f"unnamed {number}" for number, (name, _) in enumerate(columns)]
+            if len(set(labels)) < len(labels):
+                raise InputError(
+                    f"Line {top + 1} of {self.path} repeats a name: {names.listing(labels)}. "
+                    "Give each column its own."
+                )
+            self.units = {name: stated for name, stated in columns if name}
+            file.seek(0)
+            for _ in range(first):
+                file.readline()
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                self.cells = pd.read_csv(
+                    file,
+                    sep=r"\s+" if separator == " " else separator,
+                    names=[*labels, "past the header"],
+                    dtype=object,
+                    na_filter=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    index_col=False,
+                ).astype("category")
+        self.cells.index += first + 1
+        self.cells = self.cells[~self.cells[labels[0]].str.startswith("#").astype(bool)]
+        if (spilled := self.cells["past the header"].str.strip() != "").any():
+            raise csv.Error(f"line {spilled.idxmax()} has more cells than the header")
+
+    def _sample(self, name: str) -> pd.Series:
+        texts = self.texts[name]
+        return texts[texts != ""].iloc[:: 1 + len(texts) // 2000]
+
+    def find(self, option: str, wanted: object) -> str:
+        return names.find(option, _split_label(str(wanted))[0], self.units)
+
+    def _by_row(self, name: str, distinct: Any) -> NDArray[Any]:
+        return np.asarray(np.asarray(distinct)[self.cells[name].cat.codes])
+
+    def words(self, name: str) -> NDArray[Any]:
+        return self._by_row(name, self.texts[name])
+
+    def filled(self, name: str) -> NDArray[np.bool_]:
+        return self._by_row(name, self.texts[name] != "")
+
+    def is_numeric(self, name: str) -> bool:
+        are_numbers = text.are_numbers(self._sample(name))
+        return bool(are_numbers.any() and 2 * are_numbers.sum() >= len(are_numbers))
+
+    def numbers(self, name: str) -> Floats:
+        values = self._by_row(name, text.numbers(self.texts[name], self.decimal))
+        self.refuse(
+            np.isnan(values) & self.filled(name),
+            name,
+            f"is not a number with the decimal mark {self.decimal!r}. Correct or clear it",
+        )
+        return values
+
+    def refuse(self, rows: NDArray[np.bool_], name: str, complaint: str) -> None:
+        if rows.any():
+            line = self.cells.index[rows.argmax()]
+            raise InputError(
+                f"Line {line} of {self.path}: {name} = {self.cells[name][line]!r} {complaint}."
+            )

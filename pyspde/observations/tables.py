@@ -1,0 +1,165 @@
+"""A table with a row for each measurement, as a grid or as stations."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from pyspde.arrays import Floats, Ints
+from pyspde.errors import InputError
+
+from . import names, text
+from .options import Options, Remarks
+from .plane import TOLERANCE
+from .sheet import Sheet
+
+MOST_VALUES = 100_000_000
+_LEAST_SHARE_OF_GRID = 0.25
+
+
+def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Options]:
+    sheet = Sheet(path, options)
+    selected = [_select(sheet, *pair) for pair in options.select.items()]
+    (x,), (y,), time = _roles(sheet, options)
+    others = [name for name in sheet.units if name not in (x, y, *time, *selected)]
+    masks = [
+        name
+        for name in others
+        if sheet.is_numeric(name)
+        and (names.is_mask(name, {}) or name.casefold() == str(options.mask).casefold())
+    ]
+    ranks = {name: int(sheet.is_numeric(name) and name not in masks) for name in others}
+    wanted = options.variable and sheet.find("--variable", options.variable)
+    variable = names.field_name(ranks, replace(options, variable=wanted), remarks)
+
+    for name in (x, y, *time):
+        unplaced = ~sheet.filled(name)
+        sheet.refuse(unplaced & sheet.filled(variable), name, "is empty. Fill it, or drop the row")
+        sheet.cells = sheet.cells[~unplaced]
+    times, frame = np.unique(_times(sheet, time, options), return_inverse=True)
+    dimensions, shape, positions, place = _places(sheet.numbers(x), sheet.numbers(y), x, y)
+    if len(times) * np.prod(shape) > MOST_VALUES:
+        raise InputError(
+            f"{len(times):,} times at {np.prod(shape):,} places are past the limit of "
+            f"{MOST_VALUES:,} values for a table. Check --x, --y and --time; if the places move, "
+            "bin them on a grid."
+        )
+
+    def described(name: str) -> dict[str, str]:
+        return {"units": sheet.units[name]} if sheet.units[name] else {}
+
+    dataset = xr.Dataset(
+        coords={
+            time[0]: (time[0], times, described(time[0])),
+            x: (dimensions[-1], positions[0], described(x)),
+            y: (dimensions[0], positions[1], described(y)),
+        }
+    )
+    for name in {variable, *masks}:
+        values, table = sheet.numbers(name), np.full((len(times), np.prod(shape)), np.nan)
+        known = ~np.isnan(values)
+        table[frame[known], place[known]] = values[known]
+        sheet.refuse(
+            known & (table[frame, place] != values),
+            name,
+            "differs from another row at the same time and place. Drop one, or tell them apart "
+            "with --select COLUMN=VALUE",
+        )
+        dataset[name] = ((time[0], *dimensions), table.reshape(-1, *shape), described(name))
+    return dataset, replace(options, variable=variable, x=x, y=y, time=time[0], select={})
+
+
+def _select(sheet: Sheet, wanted: str, value: object) -> str:
+    name = sheet.find("--select", wanted)
+    keep = sheet.words(name) == str(value)
+    if sheet.is_numeric(name):
+        keep |= sheet.numbers(name) == pd.to_numeric(value, errors="coerce")
+    if not keep.any():
+        examples = names.listing(sheet.texts[name][:8])
+        raise InputError(f"No row has {name} = {value}. Give --select a value such as {examples}.")
+    sheet.cells = sheet.cells[keep]
+    return name
+
+
+def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
+    """The columns of x, y and time. Time may be split over several."""
+    columns = {name.lower(): name for name in sheet.units}
+    roles: dict[str, list[str]] = {}
+    for role in names.ROLES:
+        if (given := getattr(options, role)) is not None:
+            parts = str(given).split(",") if role == "time" else [given]
+            roles[role] = [sheet.find(f"--{role}", part) for part in parts]
+            continue
+        scores = {n: names.evidence(role, n, {"units": unit}) for n, unit in sheet.units.items()}
+        found = names.best({name: score for name, score in scores.items() if score})
+        if role == "time" and {"date", "time"} <= set(columns):
+            roles[role] = [columns["date"], columns["time"]]
+        elif role == "time" and {"year", "month"} <= set(columns) and max(scores.values()) < 2:
+            calendar = ("year", "month", "day", "hour", "minute", "second")
+            roles[role] = [columns[part] for part in calendar if part in columns]
+        elif len(found) == 1:
+            roles[role] = found
+    used = [name for parts in roles.values() for name in parts]
+    if unknown := [role for role in names.ROLES if role not in roles]:
+        spare = iter(sorted(set(sheet.units) - set(used) - {options.variable}))
+        example = " ".join(
+            f"--{role} {','.join(roles.get(role) or [next(spare, 'NAME')])}" for role in names.ROLES
+        )
+        raise InputError(
+            f"Cannot tell which of the columns {names.listing(sheet.units)} hold "
+            f"{' and '.join(unknown)}. Name them, as in {example}."
+        )
+    if len(set(used)) < len(used):
+        raise InputError("--x, --y and --time name the same column twice. Give three columns.")
+    return [roles[role] for role in names.ROLES]
+
+
+def _times(sheet: Sheet, columns: list[str], options: Options) -> NDArray[Any]:
+    numeric = options.date_format is None and all(map(sheet.is_numeric, columns))
+    if numeric and len(columns) == 1:
+        return sheet.numbers(columns[0])
+    if numeric:
+        parts = {"day": 1} | {name.lower(): sheet.numbers(name) for name in columns}
+        try:
+            return np.asarray(pd.to_datetime(pd.DataFrame(parts)), "datetime64[us]")
+        except ValueError:
+            raise InputError(
+                f"The columns {names.listing(columns)} do not make dates. Give --time one column, "
+                "or valid ones named year, month, day, hour, minute and second."
+            ) from None
+    written = sheet.words(columns[0])
+    for name in columns[1:]:
+        written = written + " " + sheet.words(name)
+    rows, distinct = pd.factorize(written)
+    return np.asarray(text.dates(distinct, options.date_format)[rows])
+
+
+def _places(
+    x: Floats, y: Floats, x_name: str, y_name: str
+) -> tuple[list[str], list[int], list[Floats], Ints]:
+    """Dimensions, shape, positions along x and y, and each row's index among the places."""
+    stations, station = np.unique(x + 1j * y, return_inverse=True)
+    (along_x, column), (along_y, row) = _lines(x), _lines(y)
+    cells = len(along_x) * len(along_y)
+    if min(len(along_x), len(along_y)) < len(stations) >= _LEAST_SHARE_OF_GRID * cells:
+        shape = [len(along_y), len(along_x)]
+        return [y_name, x_name], shape, [along_x, along_y], row * len(along_x) + column
+    return ["station"], [len(stations)], [stations.real, stations.imag], station
+
+
+def _lines(positions: Floats) -> tuple[Floats, Ints]:
+    """The distinct positions and each row's index, with any whole line of a grid put back."""
+    distinct, index = np.unique(positions, return_inverse=True)
+    if len(distinct) > 2:
+        gaps = np.diff(distinct)
+        steps = gaps / np.median(gaps)
+        whole = np.rint(steps).astype(int)
+        regular = whole.min() == 1 and np.abs(steps - whole).max() < TOLERANCE
+        if regular and whole.sum() < 1.5 * len(distinct):
+            numbers = np.r_[0, whole.cumsum()]
+            return np.interp(np.arange(numbers[-1] + 1), numbers, distinct), numbers[index]
+    return distinct, index
