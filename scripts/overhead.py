@@ -11,6 +11,7 @@ import argparse
 import tempfile
 import time
 
+import netCDF4  # noqa: F401  (Loaded now, so that only data counts as growth.)
 import psutil
 
 import pyspde
@@ -50,7 +51,7 @@ def main() -> None:
     print(
         f"{spent.replications:,} replications in {spent.tasks:,} tasks on {spent.threads} threads: "
         f"{spent.seconds:.2f} s, of which {spent.waiting:.1%} outside tasks.\n"
-        f"Rank zero grew by {(spent.peak_bytes[0] - before) / 1e6:.0f} MB while it computed, "
+        f"Rank zero grew by {(spent.peak_bytes[0] - before) / 1e6:.0f} MB, "
         f"for {held / 1e6:.0f} MB of results."
     )
     if spent.seconds_per_task:

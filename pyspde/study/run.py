@@ -28,7 +28,7 @@ from pyspde.study.errors import Interrupted, StudyError
 from pyspde.study.folder import Folder, opened
 from pyspde.study.messages import Checkpoint, End, Finished, Goodbye, Halt, Hello, Stop
 from pyspde.study.post import Post
-from pyspde.study.resources import caught_signals, one_blas_thread, thread_count
+from pyspde.study.resources import caught_signals, one_blas_thread, peak_bytes, thread_count
 from pyspde.study.results import Results, build_record, memory_needed
 from pyspde.study.schedule import Shard, Task
 from pyspde.study.timing import Timing
@@ -192,7 +192,10 @@ class Leader(Rank):
             if self._remote_tasks
             else None,
             serial_seconds=elapsed - (ended - began),
-            peak_bytes=[self._goodbyes[rank].peak_bytes for rank in range(self.post.size)],
+            peak_bytes=[
+                peak_bytes(),
+                *(self._goodbyes[r].peak_bytes for r in range(1, self.post.size)),
+            ],
         )
 
     def _check(self, hellos: list[Hello]) -> None:

@@ -22,23 +22,27 @@ def summarise(
 ) -> dict[str, Any]:
     """One parameter's statistics. Rows that failed or have not run are NaN, and are left out."""
     usable = np.isfinite(estimate)
-    count = int(np.count_nonzero(usable))
+    values, errors = estimate[usable], stderr[usable]
+    count = len(values)
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = _mean(estimate[usable])
-        sd = float(estimate[usable].std(ddof=1)) if count > 1 else math.nan
-        rmse = math.sqrt(_mean((estimate[usable] - true) ** 2))
-        usable &= np.isfinite(stderr)
-        covered = np.abs(estimate[usable] - true) <= INTERVAL_HALF_WIDTH * stderr[usable]
+        mean = _mean(values)
+        squares = float(values.var()) * count if count else math.nan
+        sd = math.sqrt(squares / (count - 1)) if count > 1 else math.nan
+        if not (has_error := np.isfinite(errors)).all():
+            values, errors = values[has_error], errors[has_error]
+        values -= true  # In place: a study may have a hundred million of them.
+        np.abs(values, out=values)
+        values /= INTERVAL_HALF_WIDTH
         return {
             "true": true,
             "mean": mean,
             "sd": sd,
             "bias": mean - true,
             "bias_mcse": sd / math.sqrt(max(count, 1)),
-            "rmse": rmse,
-            "mean_stderr": _mean(stderr[usable]),
+            "rmse": math.hypot(math.sqrt(squares / max(count, 1)), mean - true),
+            "mean_stderr": _mean(errors),
             "predicted_sd": predicted_sd,
-            "coverage": _mean(covered),
+            "coverage": _mean(values <= errors),
         }
 
 
