@@ -111,7 +111,7 @@ def _layout(results: Results) -> tuple[Variables, Variables, dict[str, Any]]:
     ]
     coordinates: Variables = {
         "case": (("case",), np.arange(len(manifest.cases))),
-        "replication": (("replication",), np.arange(manifest.replications)),
+        "replication": (("replication",), np.arange(manifest.replications, dtype=np.int32)),
         "parameter": (("parameter",), np.array(results.parameters, object)),
         **{key: (("case",), values) for key, values in results.swept().items()},
     }
@@ -120,7 +120,7 @@ def _layout(results: Results) -> tuple[Variables, Variables, dict[str, Any]]:
         "stderr": (ROWS, results.stderr),
         "true": (ROWS[::2], np.array(true)),
         "predicted_sd": (ROWS[::2], results.predicted_sd),
-        "status": (ROWS[:2], codes[results.status]),
+        "status": (ROWS[:2], codes[results.status] if len(codes) > 2 else results.status),
         "reason": (("status_code",), np.array(reasons, object)),
     }
     attributes = {

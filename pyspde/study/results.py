@@ -160,9 +160,9 @@ def parameter_names(manifest: Manifest) -> tuple[str, ...]:
 
 
 def memory_needed(manifest: Manifest) -> int:
-    """Bytes for a study's results, and for summarising one case."""
-    per_row = 16 * len(parameter_names(manifest)) + 4
-    return manifest.replications * (len(manifest.cases) * per_row + 40)
+    """Bytes for a study's results, and for writing them."""
+    per_row = 16 * len(parameter_names(manifest)) + 8
+    return manifest.replications * (len(manifest.cases) * per_row + 4)
 
 
 def spans(chosen: NDArray[np.bool_]) -> list[range]:

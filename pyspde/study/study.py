@@ -25,6 +25,8 @@ from pyspde.study.sweep import expand
 if TYPE_CHECKING:
     import pyspde
 
+MOST_REPLICATIONS = 2**31 - 1
+
 
 class Study:
     """Replications of simulate-then-estimate, for each case of a sweep.
@@ -98,7 +100,7 @@ class Study:
     def _read(self, tables: Table, text: str | None = None, folder: Path | None = None) -> None:
         abort_on_uncaught_errors()
         checked = StudyTable(**arguments(StudyTable, tables))
-        integer("replications", checked.replications)
+        integer("replications", checked.replications, most=MOST_REPLICATIONS)
         base = {key: tables[key] for key in tables if key not in ("replications", "sweep")}
         cases: dict[str, Case] = {}
         for swept, settings in expand(base, checked.sweep or {}):

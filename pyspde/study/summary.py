@@ -2,48 +2,52 @@
 
 import csv
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from pyspde.arrays import Floats
 
 INTERVAL_HALF_WIDTH = NormalDist().inv_cdf(0.975)
+BLOCK_ROWS = 1 << 14
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def summarise(
-    estimate: NDArray[np.float64],
-    stderr: NDArray[np.float64],
+    estimate: Floats,
+    stderr: Floats,
     *,
     true: float,
     predicted_sd: float,
 ) -> dict[str, Any]:
     """One parameter's statistics. Rows that failed or have not run are NaN, and are left out."""
-    usable = np.isfinite(estimate)
-    values, errors = estimate[usable], stderr[usable]
-    count = len(values)
+    count = with_error = covered = 0
+    total = squares = total_error = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = _mean(values)
-        squares = float(values.var()) * count if count else math.nan
-        sd = math.sqrt(squares / (count - 1)) if count > 1 else math.nan
-        if not (has_error := np.isfinite(errors)).all():
-            values, errors = values[has_error], errors[has_error]
-        values -= true  # In place: a study may have a hundred million of them.
-        np.abs(values, out=values)
-        values /= INTERVAL_HALF_WIDTH
-        return {
-            "true": true,
-            "mean": mean,
-            "sd": sd,
-            "bias": mean - true,
-            "bias_mcse": sd / math.sqrt(max(count, 1)),
-            "rmse": math.hypot(math.sqrt(squares / max(count, 1)), mean - true),
-            "mean_stderr": _mean(errors),
-            "predicted_sd": predicted_sd,
-            "coverage": _mean(values <= errors),
-        }
+        for values, errors in _blocks(estimate, stderr):
+            count += len(values)
+            total += float(values.sum())
+            with_error += int(np.count_nonzero(~np.isnan(errors)))
+            total_error += float(np.nansum(errors))
+            covered += int(np.count_nonzero(abs(values - true) <= INTERVAL_HALF_WIDTH * errors))
+        mean = _ratio(total, count)
+        for values, _ in _blocks(estimate, stderr):
+            squares += float(np.square(values - mean).sum())
+    sd = math.sqrt(_ratio(squares, count - 1))
+    return {
+        "true": true,
+        "mean": mean,
+        "sd": sd,
+        "bias": mean - true,
+        "bias_mcse": _ratio(sd, math.sqrt(count)),
+        "rmse": math.hypot(math.sqrt(_ratio(squares, count)), mean - true),
+        "mean_stderr": _ratio(total_error, with_error),
+        "predicted_sd": predicted_sd,
+        "coverage": _ratio(covered, with_error),
+    }
 
 
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -53,8 +57,16 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
         writer.writerows(map(_cell, row.values()) for row in rows)
 
 
-def _mean(values: NDArray[Any]) -> float:
-    return float(values.mean()) if values.size else math.nan
+def _blocks(estimate: Floats, stderr: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """The rows that have an estimate, a few at a time: a study may have a hundred million."""
+    for first in range(0, len(estimate), BLOCK_ROWS):
+        rows = slice(first, first + BLOCK_ROWS)
+        usable = np.isfinite(estimate[rows])
+        yield estimate[rows][usable], stderr[rows][usable]
+
+
+def _ratio(amount: float, count: float) -> float:
+    return amount / count if count > 0 else math.nan
 
 
 def _cell(value: Any) -> Any:

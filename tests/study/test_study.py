@@ -62,7 +62,8 @@ def test_results_file_holds_the_rows_and_their_provenance(tmp_path, out):
     xr.testing.assert_identical(data, load(out).dataset())
 
 
-def test_summary_agrees_with_the_rows(tmp_path, out):
+def test_summary_agrees_with_the_rows(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("pyspde.study.summary.BLOCK_ROWS", 16)
     Study.from_toml(write_study(tmp_path, replications(50), SWEEP)).run(out)
     data, table = xr.load_dataset(out / "results.nc"), pd.read_csv(out / "summary.csv")
     error, sd = data.estimate - data.true, data.estimate.std("replication", ddof=1)
