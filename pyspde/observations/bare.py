@@ -45,7 +45,7 @@ def _require_small(path: Path, size: int) -> None:
 
 
 def _npz(path: Path) -> Arrays:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         assert archive.zip
         _require_small(path, sum(member.file_size for member in archive.zip.infolist()))
         return {name: np.asarray(archive[name]) for name in archive}

@@ -36,13 +36,13 @@ class Clock:
     def time_unit(self) -> str | None:
         return "s" if self.calendar or units.seconds(self.units) else None
 
-    def _dates(self, times: ArrayLike, **options: bool) -> NDArray[Any]:
+    def _dates(self, times: ArrayLike) -> NDArray[Any]:
         # Rounding to microseconds would leave dates just short of midnight.
         seconds = np.round(self.start + np.asarray(times, float), 5)
-        return np.asarray(cftime.num2date(seconds, self.units, self.calendar, **options))
+        return np.asarray(cftime.num2date(seconds, self.units, self.calendar))
 
     def _seconds(self, dates: Any) -> Floats:
-        return np.asarray(cftime.date2num(dates, self.units, self.calendar), float) - self.start
+        return np.asarray(cftime.date2num(dates, self.units, self.calendar) - self.start, float)
 
     def coordinate(self, times: ArrayLike) -> xr.DataArray:
         """Times of the record, or later ones, as the file's own dates or numbers."""
@@ -165,8 +165,9 @@ def _decode(axis: xr.DataArray, options: Options, remarks: Remarks) -> tuple[Clo
         return clock, (values - origin) / np.timedelta64(1, "s")
     if values.dtype.kind == "m":
         values, stated = values.astype("timedelta64[ns]") / np.timedelta64(1, "s"), "seconds"
-    # A single-precision 0.1 stands for 0.1.
-    numbers = checks.finite_array(name, values.astype(str).astype(float))
+    if values.dtype == np.float32:  # Its 0.1 stands for 0.1.
+        values = values.astype(str).astype(float)
+    numbers = checks.finite_array(name, values)
     if parts := re.fullmatch(r"(.+?)\s+since\s+(.+)", stated, re.IGNORECASE):
         return _dated(name, numbers, parts[1].lower(), parts[2], calendar)
     if (scale := units.seconds(stated)) is None:
@@ -174,15 +175,21 @@ def _decode(axis: xr.DataArray, options: Options, remarks: Remarks) -> tuple[Clo
             raise InputError(
                 f"--time-units is {stated!r}. Give a unit such as days, or 'days since 2008-01-01'."
             )
+        if name.lower() == "date" and options.dt is None and 1e4 < numbers[0] < 1e5:
+            raise InputError(
+                f"The date {numbers[0]:g} looks like a spreadsheet's count of days. If it is, give "
+                "--time-units 'days since 1899-12-30'; if not, give its own --time-units."
+            )
         remarks.notes.append("Times have no known unit and are used as they are (--time-units).")
     return Clock(name, stated, "", 0, scale or 1), numbers * (scale or 1)
 
 
 def _unpacked(values: NDArray[Any], remarks: Remarks) -> NDArray[Any]:
     """Dates such as 20080131, which would be unevenly spaced as numbers."""
+    if not (spelling := _PACKED_DATES.get(len(f"{values[0]:.15g}"))):
+        return values
     digits = pd.Series([f"{value:.15g}" for value in values])
-    spelling = _PACKED_DATES.get(len(digits[0]))
-    if spelling and digits.str.fullmatch(rf"(1[89]|2[01])\d{{{len(digits[0]) - 2}}}").all():
+    if digits.str.fullmatch(rf"(1[89]|2[01])\d{{{len(digits[0]) - 2}}}").all():
         dates = pd.to_datetime(digits, format=spelling, errors="coerce")
         if dates.notna().all():
             remarks.notes.append(f"Times such as {digits[0]} are read as dates, {spelling}.")

@@ -49,7 +49,7 @@ def read_current(
             dataset, left = sources.load(source, replace(chosen, variable=name), Remarks(), files)
             if name is None:
                 name = _component(role, dataset)
-            left = replace(left, variable=left.variable if left.variable == name else name)
+            left = replace(left, variable=name)
             field = locate(dataset, left, remarks, timed=False)
             components.append(_Component(field, left, record, files, velocity_units))
         if components[0].name == components[1].name:

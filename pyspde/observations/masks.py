@@ -44,7 +44,7 @@ def find_land(
         flags = window.read(array, frames[:1])[0]
         seen = np.isfinite(window.read(field.values, frames[:1])[0])
         # With data under one value of the mask alone, the field's own gaps already show the land.
-        if options.mask is None and len(np.unique(flags[seen])) == 1 < len(np.unique(flags)):
+        if options.mask is None and 1 in (len(np.unique(flags[seen])), len(np.unique(flags))):
             return None
         raise InputError(
             f"The mask {array.name} does not say which of its values "
@@ -116,7 +116,7 @@ def _aligned(mask: xr.DataArray, field: Field, window: Window) -> xr.DataArray:
     plane, values = window.plane, field.values
     dimensions = [dimension for dimension in values.dims if dimension in plane.dimensions]
     shared = set(dimensions) <= set(mask.dims) <= set(values.dims) and all(
-        size == values.sizes[name] and mask[name].variable.equals(values[name].variable)
+        size == values.sizes[name] and np.array_equal(mask[name], values[name])
         for name, size in mask.sizes.items()
     )
     if shared:

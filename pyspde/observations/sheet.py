@@ -21,6 +21,7 @@ from .options import Options
 MOST_BYTES = 200_000_000
 _LINES_SAMPLED = 200
 _LEAST_COLUMNS = 4
+_TOTALS = r"(?i)((grand )?totals?|sum|mean|average):?"
 _FORM = "a header and one row for each measurement, with columns for x, y, time and the value"
 
 
@@ -66,6 +67,8 @@ def _header(lines: list[str]) -> tuple[str, int, int, list[tuple[str, str]]] | N
 class Sheet:
     """Cells as text, indexed by line number. Each distinct text is converted once."""
 
+    cells: pd.DataFrame
+
     def __init__(self, path: Path, options: Options) -> None:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(
@@ -87,6 +90,11 @@ class Sheet:
             ) from None
         self.texts = {name: text.cleaned(self.cells[name].cat.categories) for name in self.units}
         self.cells = self.cells[sum(self.filled(name).astype(int) for name in self.units) > 1]
+        for name, texts in self.texts.items():
+            totals = self._by_row(name, texts.str.fullmatch(_TOTALS).astype(bool))
+            # A label on many rows is a category, such as a statistic to select.
+            if totals.sum() == 1:
+                self.refuse(totals, name, "marks a summary of other rows. Drop the row")
         self.decimal = (
             checks.choice("--decimal", options.decimal, ".,")
             if options.decimal is not None

@@ -76,12 +76,12 @@ def _netcdf(path: Path, files: ExitStack) -> xr.Dataset:
         int(variable.size) * variable.dtype.itemsize for variable in file.variables.values()
     ):
         raise InputError(f"{path} is cut short. Copy or download it again.")
-    store = xr.backends.NetCDF4DataStore(file)  # type: ignore[no-untyped-call,unused-ignore]
+    store = xr.backends.NetCDF4DataStore(file)
     dataset = xr.open_dataset(
         store, engine="store", decode_times=False, decode_timedelta=False, cache=False
     )
     for name, variable in dataset.variables.items():
-        variable.encoding["valid"] = _valid_range(file[name])
+        variable.encoding["valid"] = _valid_range(file[str(name)])
     return dataset
 
 

@@ -38,7 +38,11 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
 
     for name in (x, y, *time):
         unplaced = ~sheet.filled(name)
-        sheet.refuse(unplaced & sheet.filled(variable), name, "is empty. Fill it, or drop the row")
+        sheet.refuse(
+            unplaced & sheet.filled(variable),
+            name,
+            "leaves a value unplaced. Correct or drop the row",
+        )
         sheet.cells = sheet.cells[~unplaced]
     times, frame = np.unique(_times(sheet, time, options), return_inverse=True)
     dimensions, shape, positions, place = _places(sheet.numbers(x), sheet.numbers(y), x, y)
@@ -88,6 +92,7 @@ def _select(sheet: Sheet, wanted: str, value: object) -> str:
 def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
     """The columns of x, y and time. Time may be split over several."""
     columns = {name.lower(): name for name in sheet.units}
+    dated = {"date", "time"} <= set(columns)
     roles: dict[str, list[str]] = {}
     for role in names.ROLES:
         if (given := getattr(options, role)) is not None:
@@ -96,7 +101,7 @@ def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
             continue
         scores = {n: names.evidence(role, n, {"units": unit}) for n, unit in sheet.units.items()}
         found = names.best({name: score for name, score in scores.items() if score})
-        if role == "time" and {"date", "time"} <= set(columns):
+        if role == "time" and dated and not sheet.is_numeric(columns["time"]):
             roles[role] = [columns["date"], columns["time"]]
         elif role == "time" and {"year", "month"} <= set(columns) and max(scores.values()) < 2:
             calendar = ("year", "month", "day", "hour", "minute", "second")
