@@ -29,6 +29,8 @@ def locate(dataset: xr.Dataset, options: Options, remarks: Remarks, *, timed: bo
     values = dataset[name]
     if values.dtype.kind not in "biuf" or not values.size:
         raise InputError(f"{name} holds no real numbers. Choose another --variable.")
+    if values.ndim < 1 + timed:
+        raise InputError(f"{name} is not a field in space and time. Choose another --variable.")
     found = {role: _coordinate(dataset, values, role, options) for role in names.ROLES}
     used = {dimension for axis in found.values() if axis is not None for dimension in axis.dims}
     spare = [str(dimension) for dimension in values.dims if dimension not in used]
@@ -129,6 +131,11 @@ def _unknown_axes(
         return str(dimension).removeprefix("axis")
 
     unknown = [role for role, axis in found.items() if axis is None]
+    if len(spare) < len(unknown) and all(str(name).startswith("axis") for name in values.dims):
+        return InputError(
+            f"{values.name} has shape {values.shape}. Give an array with axes for x, y and time, "
+            "or for stations and time beside vectors named x and y."
+        )
     free = iter(map(label, reversed(spare)))
     example = " ".join(f"--{role} {next(free, 'NAME')}" for role in unknown)
     axes = ", ".join(f"{label(name)} (length {size})" for name, size in values.sizes.items())

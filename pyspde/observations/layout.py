@@ -55,7 +55,9 @@ def describe(field: Field, plane: Plane, clock: Clock, land: Mask) -> xr.Dataset
         for role, axis in zip("xy", axes, strict=True):
             variables[f"input_{role}"] = (inner, axis.source.values[np.ix_(*lines)])
         if len(lines) == 1 and dimensions[0] in field.values.coords and dimensions[0] not in names:
-            variables["input_label"] = (inner, field.values[dimensions[0]].values[lines[0]])
+            labels = field.values[dimensions[0]].values[lines[0]]
+            storable = [str(label) for label in labels] if labels.dtype == object else labels
+            variables["input_label"] = (inner, storable)
     mapping = str(field.values.attrs.get("grid_mapping"))
     if mapping in field.dataset.variables:
         variables["input_mapping"] = ((), 0, dict(field.dataset[mapping].attrs))

@@ -60,6 +60,8 @@ class Options:
         """None stands for the default."""
         for name in keywords:
             checks.choice("reading option", name, [option.name for option in fields(cls)])
+        if not isinstance(keywords.get("select") or {}, Mapping):
+            raise InputError("select is not a mapping. Write it as in select={'depth': 0}.")
         return cls(**{name: value for name, value in keywords.items() if value is not None})
 
 

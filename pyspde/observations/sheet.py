@@ -18,7 +18,7 @@ from pyspde.errors import InputError
 from . import names, text
 from .options import Options
 
-MOST_BYTES = 200_000_000
+MOST_BYTES = 100_000_000
 _LINES_SAMPLED = 200
 _LEAST_COLUMNS = 4
 _TOTALS = r"(?i)((grand )?totals?|sum|mean|average):?"

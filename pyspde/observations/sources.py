@@ -44,6 +44,9 @@ def load(
         name = "field" if source.name is None else str(source.name)
         source, options = source.to_dataset(name=name), replace(options, variable=name)
     if isinstance(source, xr.Dataset):
+        for key, index in source.indexes.items():
+            if getattr(index, "tz", None):  # Decoding cannot take a time zone.
+                source = source.assign_coords({key: (source[key].dims, index.tz_convert(None))})
         return xr.decode_cf(source, decode_times=False, decode_timedelta=False), options
     if isinstance(source, np.ndarray):
         return bare.labelled({"field": source}, options, remarks)
@@ -76,7 +79,7 @@ def _netcdf(path: Path, files: ExitStack) -> xr.Dataset:
         int(variable.size) * variable.dtype.itemsize for variable in file.variables.values()
     ):
         raise InputError(f"{path} is cut short. Copy or download it again.")
-    store = xr.backends.NetCDF4DataStore(file)
+    store = xr.backends.NetCDF4DataStore(file)  # type: ignore[no-untyped-call]
     dataset = xr.open_dataset(
         store, engine="store", decode_times=False, decode_timedelta=False, cache=False
     )

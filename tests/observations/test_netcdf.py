@@ -121,6 +121,12 @@ def test_months_are_counted_only_when_told_how():
     np.testing.assert_array_equal(record.time_coordinate(record.times), ocean().time)
 
 
+def test_time_zones_become_utc():
+    local = ocean().indexes["time"].tz_localize("UTC").tz_convert("Europe/Oslo")
+    record = assert_is_ocean(ocean().assign_coords(time=local))
+    np.testing.assert_array_equal(record.time_coordinate(record.times), ocean().time)
+
+
 def test_times_without_dates():
     record, _ = read(ocean().assign_coords(time=("time", [3, 4, 6, 7], {"units": "hours"})))
     assert (list(record.times), record.phase) == ([0, 3600, 10800, 14400], None)
@@ -256,6 +262,8 @@ def test_memory_does_not_follow_the_file(file, monkeypatch):
     [
         (ocean().assign(ice=ocean().sst), {}, "--variable sst"),
         (ocean(), {"variable": "ssst"}, "Did you mean 'sst'"),
+        (ocean(), {"select": "depth"}, "not a mapping"),
+        (ocean().sst.values[0], {}, "axes for x, y and time"),
         (ocean(), {"boxx": 1}, "Did you mean 'box'"),
         (ocean().drop_vars("time"), {}, "--dt"),
         (ocean().drop_vars("time").rename(time="n"), {}, "--time n"),
