@@ -22,11 +22,11 @@ SILENCE_SECONDS = 6.0
 class Post:
     """Waits by sleeping, briefly after a message and longer after a silence."""
 
-    def __init__(self, link: Link | None, signals: list[int]) -> None:
+    def __init__(self, link: Link | None) -> None:
         self.link = link
         self.rank, self.size = (link.rank, link.size) if link else (0, 1)
         self.local: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._signals = signals
+        self.signals: list[int] = []
         self._arrived: deque[tuple[int, Any]] = deque()
         self._last_message = time.monotonic()
         self._is_signalled = False
@@ -50,8 +50,8 @@ class Post:
     def _collect(self) -> None:
         if self.link:
             self._arrived.extend(self.link.receive())
-        if self._signals:
-            reason = KeyboardInterrupt() if self._signals.pop() == signal.SIGINT else Interrupted()
+        if self.signals:
+            reason = KeyboardInterrupt() if self.signals.pop() == signal.SIGINT else Interrupted()
             self._arrived.append((self.rank, Halt(reason)))
             self._is_signalled = True
         with suppress(queue.Empty):

@@ -37,11 +37,10 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """The stop signals that have arrived, including any that the caller was holding back."""
-    caught: list[int] = []
+def caught_signals(caught: list[int]) -> Iterator[None]:
+    """Put stop signals in ``caught``, including any that the caller was holding back."""
     if threading.current_thread() is not threading.main_thread():
-        yield caught
+        yield
         return
 
     def catch(number: int, frame: FrameType | None) -> None:
@@ -50,7 +49,7 @@ def caught_signals() -> Iterator[list[int]]:
     handlers = {number: signal.signal(number, catch) for number in STOP_SIGNALS}
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
-        yield caught
+        yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for number, handler in handlers.items():

@@ -55,15 +55,16 @@ def run(
     is_rank = comm is not None or mpi.launched_ranks() > 0
     comm = mpi.world() if comm is None else comm
     link = mpi.Link(comm) if comm is not None and comm.size > 1 else None
-    with caught_signals() as signals, ExitStack() as stack:
-        post = Post(link, signals)
+    with ExitStack() as stack:
+        post = Post(link)
         rank = Leader(post, out, shard) if post.rank == 0 else Rank(post)
         try:
             try:
                 study = build()
+                stack.enter_context(caught_signals(post.signals))
                 stack.enter_context(one_blas_thread())
                 rank.join(study, thread_count(threads, is_rank=is_rank))
-            except Exception as error:
+            except (Exception, KeyboardInterrupt) as error:
                 rank.decline(error)
             reason = rank.serve()
         except BaseException:
@@ -94,7 +95,7 @@ class Rank:
         hello = Hello(threads, socket.gethostname(), LEVEL, pyspde.__version__, _identity(study))
         self.post.send(0, hello)
 
-    def decline(self, error: Exception) -> None:
+    def decline(self, error: BaseException) -> None:
         self.post.send(0, Halt(self.portable(error)))
         self.post.send(0, Goodbye(0, 0))
 

@@ -127,7 +127,12 @@ def keywords(function: Function, skip: int = 0) -> dict[str, inspect.Parameter]:
     return {a.name: a for a in listed if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)}
 
 
-_signature = functools.lru_cache(maxsize=64)(inspect.signature)
+@functools.lru_cache(maxsize=64)
+def _signature(function: Function) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        raise InputError(f"{function} has no signature. Wrap it in a Python function.") from None
 
 
 def _check_type(key: str, value: Any, annotation: Any) -> None:
