@@ -74,22 +74,25 @@ def with_numpy(problem: Problem, replications: int, seed: int) -> np.ndarray:
 
 
 @numba.njit(fastmath=True)
-def _fused(generator, diagonal, bands, offsets, start, rates, steps):
+def _fused(ahead, inline, diagonal, bands, offsets, start, rates, steps):
+    """One of the generators is None, and Numba compiles its branch away."""
     size, halo = len(start), offsets[3]
     state, following, z = np.zeros(size + 2 * halo), np.zeros(size + 2 * halo), np.empty(size)
     state[halo:-halo] = start
     xx = xy = xd = yy = yd = dd = 0.0
     for _ in range(steps):
-        # Drawing first, and reading through slices, lets the second loop vectorise.
-        for k in range(size):
-            z[k] = generator.standard_normal()
+        # Drawing ahead, and reading through slices, lets the second loop vectorise.
+        if ahead is not None:
+            for k in range(size):
+                z[k] = ahead.standard_normal()
         u, new = state[halo:], following[halo:]
         a, b = state[halo + offsets[0] :], state[halo + offsets[1] :]
         c, d = state[halo + offsets[2] :], state[halo + offsets[3] :]
         for k in range(size):
             x = diagonal[k] * u[k]
             y = bands[0, k] * a[k] + bands[1, k] * b[k] + bands[2, k] * c[k] + bands[3, k] * d[k]
-            change = z[k] + rates[0] * x + rates[1] * y
+            noise = z[k] if inline is None else inline.standard_normal()
+            change = noise + rates[0] * x + rates[1] * y
             new[k] = u[k] + change
             xx += x * x
             xy += x * y
@@ -101,10 +104,11 @@ def _fused(generator, diagonal, bands, offsets, start, rates, steps):
     return xx, xy, xd, yy, yd, dd
 
 
-def with_numba(problem: Problem, replications: int, seed: int) -> np.ndarray:
+def with_numba(problem: Problem, replications: int, seed: int, vectorised: bool) -> np.ndarray:
     generator = np.random.Generator(np.random.SFC64(seed))
+    generators = (generator, None) if vectorised else (None, generator)
     arguments = problem.diagonal, problem.bands, problem.offsets, problem.start, problem.rates
-    sums = [_fused(generator, *arguments, problem.steps) for _ in range(replications)]
+    sums = [_fused(*generators, *arguments, problem.steps) for _ in range(replications)]
     return problem.solve(np.array(sums))
 
 

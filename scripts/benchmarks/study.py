@@ -45,7 +45,8 @@ def compare(modes: tuple[int, int], rounds: int) -> None:
     jobs = {
         "pyspde, Euler and Ito": (partial(with_pyspde, modes, True, 100), 100 * STEPS),
         "pyspde, defaults": (partial(with_pyspde, modes, False, 100), 100 * STEPS),
-        "Numba, fused loop": (partial(peers.with_numba, problem, 12, 1), 12 * STEPS),
+        "Numba, one fused loop": (partial(peers.with_numba, problem, 12, 1, False), 12 * STEPS),
+        "Numba, two loops": (partial(peers.with_numba, problem, 12, 1, True), 12 * STEPS),
         "NumPy and SciPy": (partial(peers.with_numpy, short, 32, 1), 32 * short.steps),
         "JAX, scan and vmap": (partial(peers.with_jax, short, 32, 1), 32 * short.steps),
     }
