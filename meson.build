@@ -71,7 +71,7 @@ install_subdir(
   install_dir: py.get_install_dir(),
   exclude_directories: [
     '__pycache__', 'cli/__pycache__', 'figures/__pycache__', 'inference/__pycache__',
-    'observations/__pycache__',
-    'plots/__pycache__', 'report/__pycache__', 'simulation/__pycache__', 'study/__pycache__',
+    'measured/__pycache__', 'observations/__pycache__', 'plots/__pycache__',
+    'report/__pycache__', 'simulation/__pycache__', 'study/__pycache__',
   ],
 )

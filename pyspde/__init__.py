@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from .errors import NumericalError as NumericalError
     from .inference import estimate as estimate
     from .inference.fit import Fit as Fit
+    from .measured import FieldFit as FieldFit
+    from .measured import fill as fill
+    from .measured import fit as fit
+    from .measured import forecast as forecast
+    from .measured import load_fit as load_fit
     from .model import Model as Model
     from .path import Path as Path
     from .simulation import brownian_motion as brownian_motion
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
 _MODULES = ("flows", "initial", "models", "plots", "theory")
 _HOMES = {
     "Basis": "basis",
+    "FieldFit": "measured",
     "Fit": "inference.fit",
     "InputError": "errors",
     "Model": "model",
@@ -40,6 +46,10 @@ _HOMES = {
     "Sums": "sums",
     "brownian_motion": "simulation",
     "estimate": "inference",
+    "fill": "measured",
+    "fit": "measured",
+    "forecast": "measured",
+    "load_fit": "measured",
     "simulate": "simulation",
     "simulate_sums": "simulation",
 }

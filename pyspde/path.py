@@ -100,12 +100,12 @@ def describe(basis: Basis) -> str:
     return f"{' x '.join(map(str, basis.modes))} {basis.boundary} modes on {sides}"
 
 
-def step_groups(paths: Sequence[Path]) -> tuple[Floats, list[Ints]]:
-    """The distinct time steps, up to rounding, and for each path which one each step is."""
-    steps = np.concatenate([np.diff(path.times) for path in paths])
-    rounding = 4 * np.spacing(max(np.abs(path.times).max() for path in paths))
+def step_groups(records: Sequence[Floats]) -> tuple[Floats, list[Ints]]:
+    """The distinct time steps, up to rounding, and for each record which one each step is."""
+    steps = np.concatenate([np.diff(times) for times in records])
+    rounding = 4 * np.spacing(max(np.abs(times).max() for times in records))
     distinct, groups = np.unique(steps, return_inverse=True)
     gaps = np.diff(distinct, prepend=distinct[0])
     groups = np.cumsum(gaps > np.maximum(rounding, 1e-10 * distinct))[groups]
     lengths = np.bincount(groups, steps) / np.bincount(groups)
-    return lengths, np.split(groups, np.cumsum([len(path) - 1 for path in paths])[:-1])
+    return lengths, np.split(groups, np.cumsum([len(times) - 1 for times in records])[:-1])

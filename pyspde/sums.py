@@ -54,7 +54,7 @@ class Sums:
 
     @classmethod
     def of(cls, model: Model, paths: Sequence[Path]) -> "Sums":
-        steps, groups = step_groups(paths)
+        steps, groups = step_groups([path.times for path in paths])
         checks.fits_in_memory(
             100 * len(steps) * pair_count(model) * model.basis.size,
             f"A record with {len(steps):,} different time steps",

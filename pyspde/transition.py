@@ -147,6 +147,22 @@ class Transition:
         rows = factors[:, None]
         return Transition(rows * self.propagator / factors, rows * self.covariance * factors)
 
+    def of(self, modes: Ints) -> "Transition":
+        """For these variables, in this order. No other may act on them."""
+        return Transition(
+            self.propagator.take(modes, 0).take(modes, 1),
+            self.covariance.take(modes, 0).take(modes, 1),
+        )
+
+    def beside(self, other: "Transition") -> "Transition":
+        """For two independent states, one after the other."""
+        from scipy.linalg import block_diag
+
+        return Transition(
+            block_diag(self.propagator, other.propagator),
+            block_diag(self.covariance, other.covariance),
+        )
+
     def then(self, later: "Transition") -> "Transition":
         covariance = later.carried(self.covariance)
         covariance += later.covariance
@@ -168,7 +184,7 @@ def _gauss_rule(count: int) -> tuple[Floats, Floats]:
     return np.append((nodes + 1) / 2, 1), np.sqrt(np.append(weights / 2, 1))
 
 
-def _series_weights(size: float, shift: float, shifted_size: float) -> Floats:
+def series_weights(size: float, shift: float, shifted_size: float) -> Floats:
     """(node, power): exp(M s) at Gauss nodes and at s = 1, in powers of M - shift."""
     order, count = 1, 1
     while shifted_size ** (order + 1) > _ROUNDING * math.factorial(order + 1):
@@ -224,7 +240,7 @@ def transition(drift: Operator, step: float, forcing: Floats | None = None) -> T
     longest = _SHORT_BANDED_STEP if size > _BANDED else _SHORT_STEP
     doublings = math.ceil(math.log2(max(step * max(rate, 1.6 * shifted_rate) / longest, 1)))
     short = math.ldexp(step, -doublings)
-    weights = _series_weights(short * rate, short * shift, short * shifted_rate)
+    weights = series_weights(short * rate, short * shift, short * shifted_rate)
     propagator, covariance = _short(short * shifted, weights, np.eye(size))
     if forcing is not None:
         covariance = _short(short * shifted, weights, forcing)[1]

@@ -11,7 +11,7 @@ LAYERS = [
     {"cli"},
     {"study", "report", "plots", "figures", "measured", "observations"},
     {"simulation", "inference"},
-    {"models", "theory", "hidden", "small_steps", "transition"},
+    {"models", "theory", "hidden", "small_steps", "transition", "kronecker"},
     {"model", "flows", "path", "fields", "sums", "noise", "initial", "advection", "stencil"},
 ]
 

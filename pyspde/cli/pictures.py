@@ -8,8 +8,10 @@ from pyspde.cli.study import PATH
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--out", type=PATH, metavar="FILE.html", help="Default: DIR/report.html.")
+@click.argument("folder", metavar="DIR|FIT.nc", type=PATH)
+@click.option(
+    "--out", type=PATH, metavar="FILE.html", help="Default: DIR/report.html, or FIT.html."
+)
 @click.option(
     "--case",
     "cases",
@@ -18,10 +20,15 @@ from pyspde.cli.study import PATH
     help="Draw this case's distributions, from 0. May be repeated. Default: up to 16 cases.",
 )
 def report(folder: Path, out: Path | None, cases: tuple[int, ...]) -> None:
-    """Write a study's tables and figures as one self-contained HTML page."""
-    from pyspde.report import write
+    """Write the tables and figures of a study or a saved fit as one self-contained HTML page."""
+    from pyspde.report import write, write_fit
 
-    click.echo(write(folder, out, cases=cases or None))
+    if folder.is_file():
+        from pyspde.measured import load_fit
+
+        click.echo(write_fit(load_fit(folder), out or folder.with_suffix(".html"), overwrite=True))
+    else:
+        click.echo(write(folder, out, cases=cases or None))
 
 
 @click.command()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,13 +60,17 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return gathered
 
 
+def pairs(option: str, texts: Sequence[str]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise InputError(f"{option} takes a name and a value. Write it as {option} NAME=VALUE.")
+    return {name.strip(): value for name, value in (text.split("=", 1) for text in texts)}
+
+
 def record_from(file: Path, reading: dict[str, Any]) -> Record:
     from pyspde.observations import open_record
 
-    if not all("=" in pair for pair in reading["select"]):
-        raise InputError("--select takes a name and a value. Write it as in --select depth=0.")
     parsed = {
-        "select": dict(pair.split("=", 1) for pair in reading["select"]),
+        "select": pairs("--select", reading["select"]),
         "times": reading["times"] and reading["times"].split(","),
     }
     return open_record(file, **(reading | parsed))

@@ -139,10 +139,7 @@ def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite
     from pyspde.study import Study, files, netcdf
 
     study = Study.from_toml(study_file)
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"--out is {out}. Give the name of a file in a folder that exists.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
+    files.new(out, overwrite=overwrite, inputs=[study_file])
     field = study.replay(case, replication).field()
     dataset = field.to_dataset(name=field.name or "u").assign_attrs(
         netcdf.provenance(study.manifest),

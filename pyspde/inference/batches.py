@@ -31,7 +31,7 @@ class Batch:
     directions: Directions | None = None
 
 
-def _bands(lengths: Floats, groups: Ints, turning: float) -> Iterator[tuple[Ints, Floats, Floats]]:
+def bands(lengths: Floats, groups: Ints, turning: float) -> Iterator[tuple[Ints, Floats, Floats]]:
     """Steps, nodes and weights. Many lengths within an octave share a few Chebyshev nodes."""
     octaves = np.floor(np.log2(lengths / lengths[0])).astype(int)
     for octave in np.unique(octaves):
@@ -70,12 +70,12 @@ def _compressed(frames: Floats, starts: Ints, modes: Ints) -> tuple[Floats, Floa
 def batches(
     paths: Sequence[Path], blocks: Sequence[Ints], scales: Floats, turning: float, compress: bool
 ) -> list[Batch]:
-    lengths, groups = step_groups(paths)
+    lengths, groups = step_groups([path.times for path in paths])
     frames = np.concatenate([p.coefficients for p in paths]) if paths[1:] else paths[0].coefficients
     # No step joins the end of one path to the start of the next.
     starts = np.delete(np.arange(len(frames)), np.cumsum([len(path) for path in paths]) - 1)
     result = []
-    for steps, nodes, weights in _bands(lengths, np.concatenate(groups), turning):
+    for steps, nodes, weights in bands(lengths, np.concatenate(groups), turning):
         for block, modes in enumerate(blocks):
             columns = None
             if compress and len(nodes) == 1 and len(steps) > 3 * len(modes):

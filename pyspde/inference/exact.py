@@ -142,7 +142,8 @@ class Exact:
     def maximise(self, values: Mapping[str, float]) -> Estimates:
         start = np.array([[values[name] for name in self.names]])
         shares = (batch.count / self.count * self._equations(batch) for batch in self.batches)
-        return maximise(self, start, self.names, self.model, self.known, round(sum(shares)))
+        bounded, sigma = self.model.nonnegative, self.known.get("sigma")
+        return maximise(self, start, self.names, bounded, sigma, round(sum(shares)))
 
     def complete_likelihood(self, result: Estimates) -> None:
         """Make the log-likelihood a density of all the used modes, in the data's own units."""

@@ -142,7 +142,8 @@ def fit(sums: Sums, clean: Mask, used: Mask, known: Mapping[str, float]) -> Esti
     """Fit the `clean` modes. The rest of the `used` ones only complete the log-likelihood."""
     likelihood = FirstOrder(sums, clean, known)
     start, names = _start(likelihood), likelihood.names
-    result = maximise(likelihood, start, names, sums.model, known, int(clean.sum()))
+    bounded = sums.model.nonnegative
+    result = maximise(likelihood, start, names, bounded, known.get("sigma"), int(clean.sum()))
     is_still = ~likelihood.sums.product(-1, -1).any(axis=(1, 2))
     result.problems |= dict.fromkeys(np.flatnonzero(is_still).tolist(), NO_NOISE)
     if (used & ~clean).any():

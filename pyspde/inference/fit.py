@@ -12,6 +12,7 @@ from .. import checks
 from ..arrays import Floats, Mask
 from ..errors import InputError
 from ..model import Model
+from ..text import aligned
 
 _SINGULAR = 1e-10
 
@@ -113,8 +114,7 @@ class Fit(Mapping[str, Estimate]):
             interval = "{:.6g} to {:.6g}".format(*estimate.confidence_interval())
             rest = ("known", "") if name in self.known else (f"{estimate.stderr:.3g}", interval)
             rows.append((name, f"{estimate.value:.6g}", *rest))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = [aligned(rows)]
         lines.append(
             f"method {self.method}, log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.2f}"
         )

@@ -4,7 +4,7 @@ Each row's search is its own, so its result does not depend on the others. The s
 on units. Sigma is solved for at every point.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,7 @@ def _profiled(local: Local, sigma: float | None) -> list[Floats]:
     return [np.where(is_sound, value, -np.inf), np.log(variance) / 2, gradient, information]
 
 
-def _direction(gradient: Floats, information: Floats, on_bound: Mask) -> Floats:
+def direction(gradient: Floats, information: Floats, on_bound: Mask) -> Floats:
     """The scoring step, holding still each parameter that it would take past its bound."""
     correlation, scales = standardised(information)
     held, unit = on_bound & (gradient <= 0), np.eye(gradient.shape[1])
@@ -73,38 +73,60 @@ def _direction(gradient: Floats, information: Floats, on_bound: Mask) -> Floats:
         held = held | outward
 
 
+def _corrected(information: Floats, correction: Floats, step: Floats, fall: Floats) -> Floats:
+    """The BFGS update of what to add to the information, for a step and the gradient's fall."""
+    curvature = information + correction
+    if np.linalg.eigvalsh(standardised(curvature[None])[0]).min() <= 0:
+        curvature = information
+    along = curvature @ step
+    if step @ along > 0:
+        # Powell's damping keeps the curvature positive where the likelihood is not concave.
+        ratio = step @ fall / (step @ along)
+        fall = fall if ratio >= 0.2 else along + 0.8 / (1 - ratio) * (fall - along)
+        change = np.outer(fall, fall) / (step @ fall) - np.outer(along, along) / (step @ along)
+        curvature = curvature + change
+    return curvature - information
+
+
 def maximise(
     evaluate: Callable[[Floats, Ints], Local],
     start: Floats,
     names: Sequence[str],
-    model: Model,
-    known: Mapping[str, float],
-    equations: int,
+    nonnegative: Collection[str],
+    sigma: float | None,
+    equations: int = 0,
+    *,
+    remainder: float = _REMAINDER,
+    evaluations: int = _MOST_EVALUATIONS,
+    secant: bool = False,
 ) -> Estimates:
-    """`evaluate` takes points, with a column for each of `names`, and their rows' numbers."""
-    sigma, rows, count = known.get("sigma"), np.arange(len(start)), len(names)
-    bounded = np.array([name in model.nonnegative for name in names], bool)
+    """`evaluate` takes points, with a column for each of `names`, and their rows' numbers.
+
+    Where a model is wrong its information is not the curvature, and scoring crawls. `secant`
+    then corrects it from the steps taken.
+    """
+    rows, count = np.arange(len(start)), len(names)
+    bounded = np.array([name in nonnegative for name in names], bool)
     point = np.where(bounded, np.maximum(start, 0), start)
     state = _profiled(evaluate(point, rows), sigma)
     value, log_sigma, gradient, information = state
     lengths, converged = np.ones(len(start)), np.zeros(len(start), bool)
-    gains = np.zeros(len(start))
-    for _ in range(_MOST_EVALUATIONS):
+    gains, corrections = np.zeros(len(start)), np.zeros_like(information)
+    for _ in range(evaluations):
         rows = np.flatnonzero(~converged & (lengths > _SHORTEST_STEP) & np.isfinite(value))
         if not rows.size:
             break
         here = point[rows]
         on_bound = np.pad(bounded & (here == 0), [(0, 0), (0, sigma is None)])
-        whole = _direction(gradient[rows], information[rows], on_bound)
+        whole = direction(gradient[rows], information[rows] + corrections[rows], on_bound)
         step, gain = whole[:, :count], (whole * gradient[rows]).sum(-1)
         reach = np.where(bounded & (step < 0), -here / step, np.inf)
         length = np.minimum(lengths[rows], reach.min(-1, initial=1))
         trial = np.where(reach <= length[:, None], 0, here + length[:, None] * step)
 
         # Whole steps shrink geometrically or faster, which says how long the next would be.
-        is_near = (gain < _REMAINDER) | (length == 1) & (gain**2 < _REMAINDER * gains[rows]) & (
-            gain < 1
-        )
+        is_shrinking = (length == 1) & (gain**2 < remainder * gains[rows]) & (gain < 1)
+        is_near = (gain < remainder) | is_shrinking
         # Without noise, standard errors shrink to rounding, and so must the steps.
         is_last = is_near | (abs(step) <= 1e-11 * abs(here)).all(-1)
         last = rows[is_last]
@@ -121,6 +143,14 @@ def maximise(
         is_better = there[0] - value[rows] >= 0.1 * promised - 1e-13 * local.count
         lengths[rows] = np.where(is_better, np.minimum(2 * lengths[rows], 1), length[~is_last] / 3)
         gains[rows] = promised * (is_better & (length[~is_last] == 1))
+        # Far from the maximum, the curvature along one step says little about the next.
+        for index in np.flatnonzero(secant & is_better & (promised < local.count / 100)):
+            row = rows[index]
+            moved = np.append(trial[index] - point[row], there[1][index] - log_sigma[row])
+            fall = gradient[row] - there[2][index]
+            corrections[row] = _corrected(
+                there[3][index], corrections[row], moved[: len(fall)], fall
+            )
         for kept, new in zip([point, *state], [trial, *there], strict=True):
             kept[rows[is_better]] = new[is_better]
 

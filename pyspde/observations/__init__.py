@@ -2,7 +2,7 @@
 
 from .clock import Clock
 from .currents import read_current
-from .layout import clock_of, on_input_grid
+from .layout import axis_names, clock_of, on_input_grid
 from .options import Options
 from .record import Record, open_record
 
@@ -10,6 +10,7 @@ __all__ = [
     "Clock",
     "Options",
     "Record",
+    "axis_names",
     "clock_of",
     "on_input_grid",
     "open_record",

@@ -56,6 +56,14 @@ class Clock:
                 values = np.array([date.isoformat() for date in values], "datetime64[ns]")
         return xr.Dataset(coords={self.name: (self.name, values, attributes)})[self.name]
 
+    def months_after(self, time: float, counts: Ints) -> Floats:
+        """The same day of later months, or their last day if they have no such day."""
+        date, dates = self._dates(time).item(), []
+        for months in (counts + date.month - 1).tolist():
+            first = date.replace(year=date.year + months // 12, month=months % 12 + 1, day=1)
+            dates.append(first.replace(day=min(date.day, first.daysinmonth)))
+        return self._seconds(dates)
+
     def phase(self, times: ArrayLike) -> Floats | None:
         """The fraction of the calendar year that has passed at each time; None without dates."""
         if not self.calendar:

@@ -88,6 +88,11 @@ def clock_of(layout: xr.Dataset) -> Clock:
     return Clock(**_description(layout)["clock"])
 
 
+def axis_names(layout: xr.Dataset) -> list[str]:
+    """Of the x and y coordinates in the input."""
+    return [_description(layout)[role][0] for role in "xy"]
+
+
 def on_input_grid(layout: xr.Dataset, values: ArrayLike, times: ArrayLike) -> xr.DataArray:
     """Values (time, x, y) or (time, place) on the input's coordinates; NaN under a fixed mask."""
     about, time = _description(layout), clock_of(layout).coordinate(times)

@@ -3,7 +3,7 @@
 import re
 
 METRES_PER_DEGREE = 111_195.0
-_YEAR = 365.242198781 * 86400  # As in UDUNITS, whose month is a twelfth of it.
+YEAR = 365.242198781 * 86400  # As in UDUNITS, whose month is a twelfth of it.
 
 _METRES = {
     r"m|met(er|re)s?": 1.0,
@@ -24,8 +24,8 @@ _SECONDS = {
     r"h|hrs?|hours?": 3600.0,
     r"d|days?": 86400.0,
     r"weeks?": 7 * 86400.0,
-    r"months?": _YEAR / 12,
-    r"yrs?|years?": _YEAR,
+    r"months?": YEAR / 12,
+    r"yrs?|years?": YEAR,
 }
 
 

@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import matplotlib.style
@@ -28,12 +29,13 @@ class Images:
     distributions: dict[int, str]
 
 
-def draw(results: Results, cases: Sequence[int]) -> Images:
-    keys = [key for key, values in results.swept().items() if len(set(values)) > 1]
+@contextmanager
+def embedding(count: int) -> Iterator[Callable[[Figure], str]]:
+    """Sets the style for `count` figures, and gives the function that makes each a data address."""
     with (
         matplotlib.style.context(["default", _STYLE]),
         warnings.catch_warnings(),
-        Progress(1 + len(keys) + len(cases), "Drawing") as bar,
+        Progress(count, "Drawing") as bar,
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
 
@@ -43,6 +45,12 @@ def draw(results: Results, cases: Sequence[int]) -> Images:
             bar.advance()
             return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
+        yield embedded
+
+
+def draw(results: Results, cases: Sequence[int]) -> Images:
+    keys = [key for key, values in results.swept().items() if len(set(values)) > 1]
+    with embedding(1 + len(keys) + len(cases)) as embedded:
         return Images(
             embedded(plots.coverage(results)),
             {key: embedded(plots.error(results, key)) for key in keys},

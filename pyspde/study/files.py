@@ -5,10 +5,11 @@ import fcntl
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pyspde.errors import InputError
 from pyspde.study.errors import StudyError
 
 TEMPORARY_FILES = ".*.pyspde-tmp"
@@ -34,6 +35,20 @@ def accessing(path: Path) -> Iterator[None]:
         elif path.suffix == ".nc":  # HDF5 hides a lock's errno behind its own.
             advice += " " + LOCK_ADVICE
         raise StudyError(f"cannot use {path}: {cause}. {advice}") from error
+
+
+def new(
+    file: str | os.PathLike[str], *, overwrite: bool, inputs: Iterable[Path | None] = ()
+) -> Path:
+    """Refuse, before the work, a file that cannot be written or that would cost the user one."""
+    path = Path(file)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}. Give the name of a file in a folder that exists.")
+    if any(source and source.resolve() == path.resolve() for source in inputs):
+        raise InputError(f"{path} is an input of this command. Choose another name.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    return path
 
 
 @contextmanager

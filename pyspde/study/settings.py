@@ -77,12 +77,12 @@ def read(path: Path) -> tuple[str, Table]:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_FILE_BYTES + 1)
         if len(text) > MOST_FILE_BYTES:
-            raise InputError(f"a study file may hold {MOST_FILE_BYTES:,} characters at most.")
+            raise InputError(f"this file may hold {MOST_FILE_BYTES:,} characters at most.")
         return text, tomllib.loads(text)
     except OSError as error:
-        raise InputError(f"{error.strerror}. Give the path of a study file.") from None
+        raise InputError(f"{error.strerror}. Give the path of a TOML file.") from None
     except UnicodeDecodeError:
-        raise InputError("this is not UTF-8 text. Save the study file as UTF-8.") from None
+        raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"this is not valid TOML: {error}. Correct that line.") from None
 

@@ -1,0 +1,151 @@
+"""The equation that is fitted to a measured field, and its steps between frames."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pyspde import advection, kronecker, models, operators
+from pyspde.arrays import Floats, Ints
+from pyspde.basis import AXES, Basis
+from pyspde.inference.batches import bands
+from pyspde.inference.state_space import System
+from pyspde.model import Model, Term
+from pyspde.observations.units import YEAR
+from pyspde.path import step_groups
+from pyspde.transition import Blocks, Transition
+
+from .settings import Settings
+
+MONTH = YEAR / 12
+NOISES = ("gamma", "noise_range", "measurement_noise", "unresolved", "sigma")
+
+
+class FieldModel(Model):
+    """Its noise has the amplitude sigma (eigenvalue + noise_range**-2)**-gamma."""
+
+    def __init__(self, basis: Basis, terms: Mapping[str, Term], noises: tuple[str, ...]) -> None:
+        bounded = [name for name in terms if name.startswith(("diffusivity", "damping"))]
+        gamma = None if "gamma" in noises else 0
+        super().__init__(basis, terms, gamma=gamma, nonnegative=[*bounded, *noises])
+        self.noises = noises
+        self.parameters = (*terms, *noises)
+
+    def on(self, basis: Basis) -> "FieldModel":
+        return self if basis == self.basis else FieldModel(basis, self.terms, self.noises)
+
+    def spectrum(self, values: Mapping[str, Any]) -> Floats:
+        shifted = self.basis.eigenvalues + values.get("noise_range", np.inf) ** -2
+        return np.asarray(shifted ** -np.asarray(values.get("gamma", 0.0))[..., None])
+
+
+@dataclass(frozen=True, eq=False)
+class Current:
+    """A flow's matrix in one basis, which holds its matrix in every smaller one."""
+
+    basis: Basis
+    matrix: Floats
+
+    def __call__(self, basis: Basis) -> Floats:
+        inside = self.basis.locate(basis)
+        return -self.matrix[np.ix_(inside, inside)]
+
+
+def _second_derivative(axis: int, basis: Basis) -> Floats:
+    return -(basis.wavenumbers(axis)[basis.indices[:, axis]] ** 2)
+
+
+def field_model(
+    basis: Basis, settings: Settings, current: Current | None, *, aliased: bool
+) -> FieldModel:
+    """Terms along an axis with one mode are left out, as they are zero."""
+    terms = models.advection_diffusion(basis, damping=settings.damping, drift=settings.drift).terms
+    if settings.anisotropic:
+        del terms["diffusivity"]
+        terms = {f"diffusivity_{AXES[a]}": partial(_second_derivative, a) for a in (0, 1)} | terms
+    if current:
+        terms["advection"] = current
+    flat = tuple(f"_{axis}" for axis, count in zip(AXES, basis.modes, strict=False) if count == 1)
+    left_out = {
+        "noise_range": not settings.noise_range,
+        "measurement_noise": not settings.measurement_noise,
+        "unresolved": not aliased,
+    }
+    noises = tuple(name for name in NOISES if not left_out.get(name))
+    return FieldModel(basis, {n: t for n, t in terms.items() if not n.endswith(flat)}, noises)
+
+
+def mean_model(lengths: tuple[float, float]) -> FieldModel:
+    """The domain mean: dm = -damping m dt + sigma dw."""
+    basis = Basis(lengths, (1, 1), normalization="mean", constant=True)
+    return FieldModel(
+        basis, {"damping": models.heat(basis, damping=True).terms["damping"]}, ("sigma",)
+    )
+
+
+def evened(times: Floats, unit: str | None) -> Floats:
+    """Calendar months, and years, as equal steps: a monthly value has no exact day."""
+    months = np.diff(times) / MONTH
+    counts = months.round()
+    is_monthly = counts.all() and (abs(np.cumsum(months - counts)) < 0.15).all()
+    if unit and is_monthly and np.ptp(months) > 1e-6:
+        return np.asarray(np.append(0, np.cumsum(counts)) * MONTH)
+    return times
+
+
+class Dynamics:
+    """A model over some times. Its state has the modes in `order`."""
+
+    def __init__(self, model: FieldModel, order: Ints, times: Floats, places: int) -> None:
+        self.model, self.order, self.places = model, order, places
+        self.blocks = model.derived(Blocks)
+        self.lengths, (self.steps,) = step_groups([times])
+        self.duration = float(times[-1] - times[0])
+        self._slopes = [advection.axis_matrix(model.basis, axis, 1).toarray() for axis in (0, 1)]
+
+    @cached_property
+    def step(self) -> float:
+        return float(np.median(self.lengths[self.steps]))
+
+    def transition(self, values: Mapping[str, float], length: float) -> Transition:
+        """Over any time."""
+        if "advection" in values:
+            size = len(self.order)
+            whole, scales = (
+                Transition(*np.zeros((2, size, size))),
+                np.full(size, 1 / values["sigma"]),
+            )
+            for block, modes in enumerate(self.blocks.modes):
+                part = self.blocks.transition(block, values, length, scales)
+                whole.propagator[np.ix_(modes, modes)] = part.propagator
+                whole.covariance[np.ix_(modes, modes)] = part.covariance
+            return whole.of(self.order)
+        basis, amplitudes = self.model.basis, values["sigma"] * self.model.spectrum(values)
+        along_x, along_y = (self._along(axis, values) for axis in (0, 1))
+        whole = kronecker.transition(along_x, along_y, basis.to_array(amplitudes**2), length)
+        return whole.of(basis.places[self.order])
+
+    def _along(self, axis: int, values: Mapping[str, float]) -> Floats:
+        """The drift along one axis, with half of the damping."""
+        diffusivity = values.get(f"diffusivity_{AXES[axis]}", values.get("diffusivity", 0))
+        rates = diffusivity * self.model.basis.wavenumbers(axis) ** 2 + values.get("damping", 0) / 2
+        return -np.diag(rates) - values.get(f"velocity_{AXES[axis]}", 0) * self._slopes[axis]
+
+    def system(self, values: Mapping[str, float]) -> System:
+        groups, transitions = np.arange(len(self.lengths)), {}
+        turning = operators.norm(self.model.coupling(values)) if groups.size > 8 else 0
+        for members, nodes, weights in bands(self.lengths, groups, turning):
+            exact = [self.transition(values, length) for length in nodes]
+            transitions[members[0]] = exact[0]
+            if len(nodes) > 1:
+                matrices = np.array([[each.propagator, each.covariance] for each in exact])
+                for member, pair in zip(members, np.tensordot(weights.T, matrices, 1), strict=True):
+                    transitions[member] = Transition(*pair)
+        # Each mode starts with the variance that it would settle at without the flow.
+        rates = 1 / self.duration - self.model.diagonal(values)
+        prior = (values["sigma"] * self.model.spectrum(values)) ** 2 / (2 * rates)
+        noise = values.get("measurement_noise", 0) ** 2 / self.places
+        ordered, aliased = [transitions[g] for g in groups], values.get("unresolved", 0) ** 2
+        return System(ordered, self.steps, prior[self.order], noise, aliased)

@@ -1,0 +1,213 @@
+"""`fit`: from a record to estimates, with the checks that say how far to trust them."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from pyspde import operators
+from pyspde.arrays import Floats, Ints
+from pyspde.errors import InputError
+from pyspde.flows import Flow
+from pyspde.inference.state_space import Series, innovations
+from pyspde.observations import Options, Record, open_record, read_current
+from pyspde.observations.units import YEAR
+from pyspde.progress import Progress
+from pyspde.study.resources import one_blas_thread, thread_count
+
+from . import residuals, skill, stability
+from .equation import Current
+from .fitter import Fitter, domain_means, measured
+from .projection import Projection
+from .reduction import Reduced, reduce
+from .result import FieldFit, Uncertain
+from .settings import Settings
+from .solution import Solution
+from .truncation import Truncation, choose, outside_squares
+
+READING = tuple(option.name for option in fields(Options))
+# Measurement noise that was not asked for is fitted if it is so many standard errors above 0.
+_EVIDENT = 3
+
+
+@contextmanager
+def workers(threads: int | None) -> Iterator[Executor]:
+    count = thread_count(threads, is_rank=False)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        pool = ThreadPoolExecutor(count, initializer=np.seterr, initargs=("ignore",))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def fit(
+    source: Any,
+    *,
+    current: Any = None,
+    current_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> FieldFit:
+    """Fit the advection-diffusion equation to a file, an xarray object, an array or a Record.
+
+    The keywords are the fields of `Settings` and, unless `source` is a Record, those of
+    `open_record`. `current` is a Flow, or a source for `read_current` with `current_options`.
+    """
+    settings = Settings.of(options, others=READING)
+    reading = {name: value for name, value in options.items() if name in READING}
+    with ExitStack() as stack:
+        pool = stack.enter_context(workers(threads))
+        if not isinstance(source, Record):
+            source = stack.enter_context(open_record(source, **reading))
+        elif reading:
+            raise InputError(
+                f"The record is already open. Give {', '.join(reading)} to open_record."
+            )
+        notes = list(source.notes)
+        if current is not None and not isinstance(current, Flow):
+            current, remarks = read_current(current, source, **(current_options or {}))
+            notes += remarks
+        training = _training(len(source.times), settings)
+        reduced, blind, modes = reduce(source, settings, training)
+        truncation, series, remarks = choose(
+            reduced.places, reduced.projection, reduced.even_times, modes, settings
+        )
+        if current is not None:
+            matrix = operators.as_matrix(current.matrix(truncation.wide)).toarray()
+            current = Current(truncation.wide, matrix)
+        fitter = Fitter(reduced, settings, current, pool)
+        with Progress(3 + 2 * settings.checks, "Fitting") as bar:
+            fitter, coarser, solution = _solved(fitter, truncation, series, notes)
+            bar.advance(2)
+            checks: dict[str, Any] = {}
+            if settings.checks and solution.maximum.converged:
+                own = stability.row(stability.modes_label(truncation), solution)
+                checks["stability"] = {"truncation": [*coarser, own]}
+                checks["stability"] |= stability.parts(fitter, truncation, series, solution)
+                bar.advance()
+                checks["skill"] = _skill(fitter, truncation, series, blind, training, solution)
+                bar.advance()
+            return _result(fitter, truncation, series, solution, checks, notes + remarks)
+
+
+def _training(frames: int, settings: Settings) -> int:
+    held = (frames - 1) // 4 if settings.holdout is None else settings.holdout
+    if held > frames - 2:
+        raise InputError(f"holdout = {held} leaves no step to fit. Give {frames - 2} or less.")
+    return frames - held * settings.checks
+
+
+def _solved(
+    fitter: Fitter, truncation: Truncation, series: Series, notes: list[str]
+) -> tuple[Fitter, list[stability.Row], Solution]:
+    """With measurement noise if it was asked for or is needed; the fitter's settings say which."""
+    settings = fitter.settings
+    noisy, clean = (
+        replace(fitter, settings=replace(settings, measurement_noise=choice))
+        for choice in (True, False)
+    )
+    is_open = settings.measurement_noise is None
+    # Across gaps, the modes that are not carried act on the others as noise.
+    is_needed = (
+        "measurement_noise" in (settings.known or {}) or not fitter.reduced.projection.is_whole
+    )
+    fitter = noisy if settings.measurement_noise or (is_open and is_needed) else clean
+    rows, start = stability.coarser(fitter, truncation)
+    solution = fitter.solve(truncation, series, start, "fit")
+    if is_open and fitter is clean and _is_noisy(noisy, truncation, series, solution):
+        notes.append("Measurement noise is evident, and so is fitted.")
+        return _solved(noisy, truncation, series, notes)
+    return fitter, rows, solution
+
+
+def _is_noisy(fitter: Fitter, truncation: Truncation, series: Series, clean: Solution) -> bool:
+    """A score test: one step from the fit without it."""
+    try:
+        trial = fitter.solve(truncation, series, clean.values, "check", remainder=np.inf)
+    except InputError:
+        return False
+    index = trial.coordinates.names.index("measurement_noise")
+    return bool(
+        trial.maximum.point[index] > _EVIDENT * trial.maximum.covariance[index, index] ** 0.5
+    )
+
+
+def _skill(
+    fitter: Fitter,
+    truncation: Truncation,
+    series: Series,
+    blind: Projection,
+    training: int,
+    whole: Solution,
+) -> list[dict[str, float]]:
+    """Both the parameters and what is removed come from the first `training` frames alone."""
+    reduced = fitter.reduced
+    if blind is not reduced.projection:
+        series = truncation.series(blind, reduced.even_times)
+    frames = measured(series)
+    known = int(np.sum(frames < training))
+    if known == len(frames):
+        return []
+    try:
+        solution = fitter.corrected(
+            fitter.solve(truncation, series[frames[:known]], whole.values, "check")
+        )
+    except InputError:
+        return []
+    dynamics = truncation.dynamics(solution.coordinates.dynamics.model, series.times[frames])
+    return skill.scores(
+        dynamics.system(solution.values), series[frames], blind.shares[frames], known
+    )
+
+
+def _uncertain(solution: Solution) -> Uncertain:
+    return Uncertain(
+        solution.values, solution.coordinates.estimated, solution.covariance, solution.neighbours()
+    )
+
+
+def _result(
+    fitter: Fitter,
+    truncation: Truncation,
+    series: Series,
+    solution: Solution,
+    checks: dict[str, Any],
+    notes: list[str],
+) -> FieldFit:
+    reduced, frames, maximum = fitter.reduced, measured(series), solution.maximum
+    solution = fitter.corrected(solution)
+    system, own = solution.coordinates.dynamics.system(solution.values), solution.series
+    errors = innovations(system, own)[0][:, 0]
+    checks["residuals"] = residuals.statistics(errors, own.seen, _phase(reduced, frames))
+    states = skill.filtered_means(system, own)
+    mean = fitter.solve_mean(own.times, domain_means(reduced, truncation, frames, states))
+    surprises = (states[1:] - skill.advanced(system, states[:-1], 0))[:, : own.counted]
+    spread = reduced.places.variances(truncation.fitted, surprises.T @ surprises / len(surprises))
+    outside, ranks = outside_squares(reduced.projection, series, fitted_only=True)
+    unresolved = (outside + system.noise * ranks).sum() / reduced.projection.shares.sum()
+    return FieldFit.of(
+        reduced=reduced,
+        settings=fitter.settings,
+        truncation=truncation,
+        current=fitter.current,
+        field=_uncertain(solution),
+        domain_mean=mean and _uncertain(mean),
+        log_likelihood=maximum.log_likelihood,
+        converged=maximum.converged,
+        unresolved_variance=float(unresolved),
+        step_error=np.sqrt(spread),
+        checks=checks,
+        notes=notes,
+    )
+
+
+def _phase(reduced: Reduced, frames: Ints) -> Floats | None:
+    """Only for a record that could show a seasonal cycle."""
+    times = reduced.times[frames]
+    if reduced.clock.time_unit and times[-1] > 1.75 * YEAR > 5 * np.median(np.diff(times)):
+        return times / YEAR
+    return None

@@ -1,0 +1,170 @@
+"""The fit of a measured field."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pyspde.arrays import Floats
+from pyspde.inference.fit import Fit
+
+from . import verdicts
+from .equation import Current
+from .reduction import Reduced
+from .settings import Settings
+from .truncation import Truncation
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Uncertain:
+    """`neighbours` lie a standard error to either side of `values`, in independent directions."""
+
+    values: Mapping[str, float]
+    names: Sequence[str]
+    covariance: Floats
+    neighbours: Sequence[Mapping[str, float]]
+
+    def stderr(self, name: str) -> float:
+        if name not in self.names:
+            return 0.0
+        return math.sqrt(self.covariance.diagonal()[self.names.index(name)])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FieldFit(Fit):
+    """A `Fit` with robust standard errors, units, checks, and all that a forecast needs.
+
+    `checks` has "residuals", and unless they were turned off, "stability" and "skill".
+    `step_error` is each place's root-mean-square error over one frame, in the fitted modes.
+    """
+
+    reduced: Reduced
+    settings: Settings
+    truncation: Truncation
+    current: Current | None
+    field: Uncertain
+    domain_mean: Uncertain | None
+    unresolved_variance: float
+    step_error: Floats
+    checks: Mapping[str, Any]
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, **parts: Any) -> "FieldFit":
+        field, basis = parts["field"], parts["truncation"].fitted
+        return cls(
+            model=parts["truncation"].model(parts["settings"], parts["current"]).on(basis),
+            method="likelihood",
+            names=tuple(field.names),
+            estimates=np.array([field.values[name] for name in field.names]),
+            covariance=field.covariance,
+            known={n: value for n, value in field.values.items() if n not in field.names},
+            aic=2 * (len(field.names) - parts["log_likelihood"]),
+            equations=basis.size,
+            **parts,
+        )
+
+    def units(self, name: str) -> str:
+        """Where the file has none, "length" and "time" stand for its own."""
+        reduced = self.reduced
+        length, time = reduced.length_unit or "length", reduced.clock.time_unit or "time"
+        value = reduced.units or "value"
+        return {
+            "diffusivity": f"{length}²/{time}",
+            "damping": f"1/{time}",
+            "velocity": f"{length}/{time}",
+            "noise_range": length,
+            "measurement_noise": value,
+            "unresolved": value,
+            "sigma": f"{value} {length}^(-2 gamma) {time}^(-1/2)",
+            "mean_sigma": f"{value} {time}^(-1/2)",
+        }.get(name.removesuffix("_x").removesuffix("_y"), "1")
+
+    @property
+    def comparable(self) -> list[str]:
+        """The estimates that refits should agree on: gamma sets sigma's units."""
+        return [name for name in self.names if name not in ("sigma", "unresolved")]
+
+    @cached_property
+    def verdicts(self) -> list[str]:
+        """What the checks found wrong, in plain words."""
+        return verdicts.of(self)
+
+    @cached_property
+    def description(self) -> list[str]:
+        """Sentences on the data and on what was done to them."""
+        reduced, truncation = self.reduced, self.truncation
+        places, shares = reduced.places, reduced.projection.shares
+        where = " x ".join(map(str, places.shape)) + (" cells" if places.gridded else " places")
+        scale, unit = (1e3, " km") if reduced.length_unit and max(places.lengths) > 1e4 else (1, "")
+        sides = " x ".join(f"{side / scale:.5g}" for side in places.lengths)
+        first = f"{reduced.name}: {len(reduced.times):,} frames {reduced.span}, on {where}"
+        lines = [
+            first + (f", {1 - shares.mean():.1%} unobserved." if shares.min() < 1 else "."),
+            f"The box is {sides}{unit or ' m' * bool(reduced.length_unit)}.",
+            f"Removed: {reduced.terms}.",
+            "Fitted: {} x {} modes".format(*truncation.modes)
+            + (
+                ", as a closed system."
+                if truncation.carried == truncation.modes
+                else ", predicted from {} x {}.".format(*truncation.carried)
+            ),
+        ]
+        if reduced.even_times is not reduced.times:
+            lines.append("Months count as equal steps of 30.44 days.")
+        return [*lines, *self.notes]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `pyspde fit --json` prints. A number that is not finite is None."""
+
+        def table(part: Uncertain, names: Sequence[str], units: Sequence[str]) -> dict[str, Any]:
+            return {
+                name: {"value": part.values[name], "stderr": part.stderr(name), "units": unit}
+                for name, unit in zip(names, units, strict=True)
+            }
+
+        mean_units = self.units("damping"), self.units("mean_sigma")
+        result = {
+            "format_version": FORMAT_VERSION,
+            "parameters": table(self.field, list(self), [self.units(name) for name in self]),
+            "domain_mean": self.domain_mean
+            and table(self.domain_mean, ("damping", "sigma"), mean_units),
+            "converged": self.converged,
+            "on_bound": self.on_bound,
+            "log_likelihood": self.log_likelihood,
+            "aic": self.aic,
+            "modes": self.truncation.modes,
+            "frames": len(self.reduced.times),
+            "lengths": self.reduced.places.lengths,
+            "distortion": self.reduced.distortion,
+            "removed": str(self.reduced.terms),
+            **self.checks,
+            "verdicts": self.verdicts,
+            "notes": self.description,
+        }
+        return dict(_finite(result))
+
+    def save(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """For `pyspde.load_fit` and `pyspde forecast`."""
+        from .storage import save_fit
+
+        save_fit(self, file, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        from .summary import as_text
+
+        return as_text(self)
+
+
+def _finite(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_finite(value) for value in item]
+    return None if isinstance(item, float) and not math.isfinite(item) else item
