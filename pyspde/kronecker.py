@@ -4,11 +4,12 @@ Its propagator is a Kronecker product, which takes a tenth of the work of `trans
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from . import operators
-from .arrays import Floats
+from .arrays import Floats, Ints
 from .transition import Transition, series_weights
 
 _SHORT_STEP = 2.0
@@ -34,8 +35,32 @@ def _moved(along_x: Floats, along_y: Floats, matrix: Floats) -> Floats:
     return (along_y @ moved.reshape(len(along_x), len(along_y), -1)).reshape(matrix.shape)
 
 
-def transition(along_x: Floats, along_y: Floats, variances: Floats, step: float) -> Transition:
-    """For dU = (along_x U + U along_y') dt + noises of these `variances`, with U flattened."""
+def _carried(along_x: Floats, along_y: Floats, symmetric: Floats) -> Floats:
+    return _moved(along_x, along_y, _moved(along_x, along_y, symmetric).T)
+
+
+@dataclass(frozen=True)
+class _Factored(Transition):
+    along_x: Floats
+    along_y: Floats
+    places: Ints
+
+    def carried(self, moment: Floats) -> Floats:
+        size = len(self.along_x) * len(self.along_y)
+        rows, whole = np.zeros((size, len(moment))), np.zeros((size, size))
+        rows[self.places] = moment
+        whole[self.places] = rows.T
+        moved = _carried(self.along_x, self.along_y, whole)
+        return moved.take(self.places, 0).take(self.places, 1)
+
+
+def transition(
+    along_x: Floats, along_y: Floats, variances: Floats, step: float, places: Ints
+) -> Transition:
+    """For dU = (along_x U + U along_y') dt + noises of these `variances`.
+
+    The state is U at these flat `places`, on which its other entries must not act.
+    """
     (width, height), rate = variances.shape, operators.norm(along_x) + operators.norm(along_y)
     doublings = math.ceil(math.log2(max(step * rate / _SHORT_STEP, 1)))
     short = math.ldexp(step, -doublings)
@@ -48,7 +73,8 @@ def transition(along_x: Floats, along_y: Floats, variances: Floats, step: float)
     )
     x, y = x[-1], y[-1]
     for _ in range(doublings):
-        covariance += _moved(x, y, _moved(x, y, covariance).T)
+        covariance += _carried(x, y, covariance)
         # What has decayed to nothing would otherwise underflow, which is slow.
         x, y = (np.where(abs(square) < 1e-30, 0, square) for square in (x @ x, y @ y))
-    return Transition(np.kron(x, y).astype(float, copy=False), covariance)
+    part = Transition(np.kron(x, y).astype(float, copy=False), covariance).of(places)
+    return _Factored(part.propagator, part.covariance, x, y, places)

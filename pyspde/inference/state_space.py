@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from ..arrays import Floats, Ints, Mask
-from ..transition import Transition, solve_lower
+from ..transition import Transition
 
 # A covariance that changes by less than this share has reached its steady state.
 _STEADY = 1e-10
@@ -118,6 +119,21 @@ def filtered(system: System, series: Series) -> Iterator[Run]:
         start, mean, covariance = stop, run.means[-1], run.covariance
 
 
+def _root(covariance: Floats) -> Floats:
+    """The lower Cholesky factor, in Fortran order. The transposes spare LAPACK a copy."""
+    root, failed = lapack.dpotrf(covariance.T, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("A covariance is not positive definite.")
+    return np.asarray(root)
+
+
+def _solved(root: Floats, right: Floats) -> Floats:
+    """inv(root) @ right."""
+    if not right.size:
+        return right
+    return np.asarray(blas.dtrsm(1, root, right.T, side=True, lower=True, trans_a=True).T)
+
+
 def _is_steady(covariance: Floats, last: Floats) -> bool:
     return bool((abs(covariance.diagonal() - last.diagonal()) <= _STEADY * last.diagonal()).all())
 
@@ -132,15 +148,15 @@ def _updated(
     values: Floats,
 ) -> Run:
     cross = rows @ predicted
-    root = np.linalg.cholesky(cross @ rows.T + noise).astype(float, copy=False)
+    root = _root(cross @ rows.T + noise)
+    gain = _solved(root, cross)
     if len(values) == 1:
         ahead = mean @ propagator.T
-        solved = solve_lower(root, np.hstack([cross, (values[0] - ahead @ rows.T).T]))
-        gain, whitened = solved[:, : len(predicted)], solved[:, len(predicted) :].T[None]
+        whitened = _solved(root, (values[0] - ahead @ rows.T).T).T[None]
         means = ahead + whitened @ gain
     else:
-        whitening = solve_lower(root, np.eye(len(rows)))
-        gain, expected = whitening @ cross, (whitening @ rows @ propagator).T
+        whitening = _solved(root, np.eye(len(rows)))
+        expected = (whitening @ rows @ propagator).T
         whitened = _times(values, whitening.T)
         means, carry = _times(whitened, gain), propagator.T - expected @ gain
         before = mean
@@ -168,11 +184,11 @@ def innovations(system: System, series: Series) -> tuple[Floats, Floats]:
         # Each frame gives the state exactly, so steps of one length are worked together.
         for length in np.unique(system.steps):
             step, starts = system.transitions[length], np.flatnonzero(system.steps == length)
-            root = np.linalg.cholesky(step.covariance[:count, :count]).astype(float, copy=False)
+            root = _root(step.covariance[:count, :count])
             errors = values[starts + 1, :, :count] - _times(
                 values[starts], step.propagator[:count].T
             )
-            solved = solve_lower(root, np.ascontiguousarray(errors.reshape(-1, count).T))
+            solved = _solved(root, errors.reshape(-1, count).T)
             whitened[starts + 1] = solved.T.reshape(errors.shape)
             logs[starts + 1] = np.log(root.diagonal())
         return whitened, logs
@@ -189,7 +205,7 @@ def smoothed(
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """From the last frame back: its number, and the state's mean and covariance given all frames.
 
-    Unless `covariances`, the filter's is given instead, which halves the work.
+    Unless `covariances`, the filter's is given instead, which saves most of the work.
     """
     runs = list(filtered(system, series))
     mean, covariance = runs[-1].means[-1], runs[-1].covariance
@@ -200,13 +216,14 @@ def smoothed(
             if length != system.steps[frame]:
                 length = system.steps[frame]
                 step = system.transitions[length]
-                moved = step.propagator @ run.covariance
-                predicted = moved @ step.propagator.T + step.covariance
-                root = np.linalg.cholesky(predicted).astype(float, copy=False)
-                whitening = solve_lower(root, np.eye(len(root)))
-                gain = whitening.T @ (whitening @ moved) if covariances else None
+                predicted = step.carried(run.covariance) + step.covariance
+                root = _root(predicted)
+                gain = None
+                if covariances:
+                    gain = lapack.dpotrs(root, step.propagator @ run.covariance, lower=True)[0]
             own = run.means[frame - run.frames.start]
-            mean = own + (mean - own @ step.propagator.T) @ whitening.T @ whitening @ moved
+            surprise = lapack.dpotrs(root, (mean - own @ step.propagator.T).T, lower=True)[0]
+            mean = own + surprise.T @ step.propagator @ run.covariance
             if gain is None:
                 covariance = run.covariance
             else:

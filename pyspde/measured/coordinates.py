@@ -14,6 +14,9 @@ from pyspde.arrays import Floats
 
 from .equation import NOISES, Dynamics
 
+# Beyond this the spectrum could overflow.
+LARGEST_GAMMA = 8.0
+
 
 class Coordinates:
     def __init__(self, dynamics: Dynamics, counted: int, known: Mapping[str, float]) -> None:
@@ -55,11 +58,15 @@ class Coordinates:
         return values
 
     def point(self, values: Mapping[str, float]) -> Floats:
-        """The inverse of `values`."""
+        """To start from."""
         own = dict(values)
         if "noise_range" in self.names:
             own["noise_range"] = 1 / (1 + values["noise_range"] ** 2 * self._eigenvalue)
             own["gamma"] *= 1 - own["noise_range"]
+            if "gamma" in self.names:
+                # A start against the limit of gamma could not tell which way the data press.
+                most = max(1 - 2 * own["gamma"] / LARGEST_GAMMA, 0)
+                own["noise_range"] = min(own["noise_range"], most)
         factor = values["sigma"] * self._level(values)
         own["unresolved"] = (values.get("unresolved", 0) / factor / self._unresolved_unit) ** 2
         own["measurement_noise"] = (values.get("measurement_noise", 0) / factor / self._unit) ** 2

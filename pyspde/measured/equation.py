@@ -124,14 +124,15 @@ class Dynamics:
             return whole.of(self.order)
         basis, amplitudes = self.model.basis, values["sigma"] * self.model.spectrum(values)
         along_x, along_y = (self._along(axis, values) for axis in (0, 1))
-        whole = kronecker.transition(along_x, along_y, basis.to_array(amplitudes**2), length)
-        return whole.of(basis.places[self.order])
+        variances, places = basis.to_array(amplitudes**2), basis.places[self.order]
+        return kronecker.transition(along_x, along_y, variances, length, places)
 
     def _along(self, axis: int, values: Mapping[str, float]) -> Floats:
         """The drift along one axis, with half of the damping."""
         diffusivity = values.get(f"diffusivity_{AXES[axis]}", values.get("diffusivity", 0))
         rates = diffusivity * self.model.basis.wavenumbers(axis) ** 2 + values.get("damping", 0) / 2
-        return -np.diag(rates) - values.get(f"velocity_{AXES[axis]}", 0) * self._slopes[axis]
+        velocity = values.get(f"velocity_{AXES[axis]}", 0)
+        return np.asarray(-np.diag(rates) - velocity * self._slopes[axis])
 
     def system(self, values: Mapping[str, float]) -> System:
         groups, transitions = np.arange(len(self.lengths)), {}

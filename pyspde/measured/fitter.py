@@ -1,8 +1,9 @@
 """Fits of one equation to parts of one record."""
 
+import contextlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,16 +12,22 @@ from pyspde.errors import InputError
 from pyspde.inference.fit import NO_NOISE
 from pyspde.inference.state_space import Series, View
 
+from .coordinates import LARGEST_GAMMA
 from .equation import Current, Dynamics, mean_model
 from .reduction import Reduced
 from .settings import Settings
-from .solution import LARGEST_GAMMA, Solution, solve
+from .solution import Solution, solve
 from .truncation import Truncation
+from .twins import with_twins
 
-# The squared length of a last step, in standard errors: for the fit itself, and for a check.
-_REMAINDERS = {"fit": 1e-4, "check": 0.3}
-# Each point tried costs seconds where gaps move.
-_COSTLY_REMAINDERS = {"fit": 0.3, "check": 10.0}
+Values = Mapping[str, float]
+# The squared length, in standard errors, of a last step: in the fit, and in a check.
+_FINE, _ROUGH = 1e-4, 0.3
+# Where gaps move, each point tried costs seconds. A short stretch of frames then gives the start,
+# and later steps are nearly exact, as many frames make the likelihood a parabola.
+_COSTLY_FINE, _COSTLY_ROUGH, _STRETCH = 3.0, 100.0, 50
+# Past so many frames times modes cubed, the fit too takes that one step, which is efficient.
+_ONE_STEP = 4e9
 # The domain mean cannot be seen to forget faster than this, for each frame.
 _FASTEST_DAMPING = 3.0
 
@@ -37,13 +44,63 @@ class Fitter:
     current: Current | None
     pool: Executor
 
+    def _remainders(self, series: Series) -> tuple[float, float]:
+        is_costly = self.reduced.projection.has_moving_gaps and len(series) > 2 * _STRETCH
+        if not is_costly:
+            return _FINE, _ROUGH
+        is_one_step = len(series) * series.values.shape[2] ** 3 > _ONE_STEP
+        return _COSTLY_ROUGH if is_one_step else _COSTLY_FINE, _COSTLY_ROUGH
+
+    def rough(self, truncation: Truncation, series: Series, start: Values | None) -> Solution:
+        """Near enough for a check."""
+        start = self._pilot(truncation, series, start) or start
+        return self.solve(truncation, series, start, self._remainders(series)[1])
+
+    def fine(self, truncation: Truncation, series: Series, start: Values | None) -> Solution:
+        """With twins, if the bias from what was removed is to be undone."""
+        series = series[measured(series)]
+        pilot = (
+            self._pilot(truncation, series, start) or self.rough(truncation, series, start).values
+        )
+        dynamics = truncation.dynamics(truncation.model(self.settings, self.current), series.times)
+        twinned = self._twinned(series, dynamics, pilot)
+        return self.solve(truncation, twinned, pilot, self._remainders(series)[0])
+
+    def part(
+        self, truncation: Truncation, series: Series, whole: Solution, frames: slice
+    ) -> Solution:
+        """A check on consecutive frames of a series like the whole fit's."""
+        remainder = self._remainders(series)[1]
+        if remainder == _COSTLY_ROUGH and frames.step is None:
+            maximum, length = whole.maximum.of_frames(frames)
+            if length < remainder and len(maximum.scores) > _STRETCH / 2:
+                return replace(whole, maximum=maximum)
+        return self.solve(truncation, series[measured(series)[frames]], whole.values, remainder)
+
+    def _pilot(self, truncation: Truncation, series: Series, start: Values | None) -> Values | None:
+        """From the stretch of a costly series that has the most measurements."""
+        if self._remainders(series)[1] == _ROUGH:
+            return None
+        first = int(np.convolve(series.seen.sum(axis=1), np.ones(_STRETCH), "valid").argmax())
+        with contextlib.suppress(InputError):
+            stretch = series[np.arange(first, first + _STRETCH)]
+            if (pilot := self.solve(truncation, stretch, start, _COSTLY_FINE)).maximum.converged:
+                return pilot.values
+        return None
+
+    def _twinned(self, series: Series, dynamics: Dynamics, values: Values) -> Series:
+        reduced = self.reduced
+        if not (self.settings.debias and reduced.terms.mean):
+            return series
+        times = reduced.times[np.searchsorted(reduced.even_times, series.times)]
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return with_twins(
+                series, dynamics.system(values), reduced.terms.at(reduced.clock, times)
+            )
+        return series
+
     def solve(
-        self,
-        truncation: Truncation,
-        series: Series,
-        start: Mapping[str, float] | None,
-        purpose: str,
-        remainder: float | None = None,
+        self, truncation: Truncation, series: Series, start: Values | None, remainder: float
     ) -> Solution:
         series = series[measured(series)]
         if len(series) < 2 or not series.seen.any():
@@ -51,7 +108,7 @@ class Fitter:
                 "Fewer than two frames have measurements at two or more places. Give a longer "
                 "record, or round the times so that places share them."
             )
-        if not np.ptp(series.values, axis=0).any():
+        if not np.ptp(series.values[:, 0], axis=0).any():
             raise InputError(NO_NOISE)
         model = truncation.model(self.settings, self.current)
         known = model.checked(self.settings.known or {}, partial=True)
@@ -65,17 +122,8 @@ class Fitter:
             raise InputError(
                 f"gamma = {known['gamma']:g} is past the limit. Give {LARGEST_GAMMA:g} or less."
             )
-        remainders = _COSTLY_REMAINDERS if self.reduced.projection.has_moving_gaps else _REMAINDERS
         dynamics = truncation.dynamics(model, series.times)
-        return solve(dynamics, series, known, start, remainder or remainders[purpose], self.pool)
-
-    def corrected(self, solution: Solution) -> Solution:
-        """Without the bias from what was removed."""
-        reduced = self.reduced
-        if not (self.settings.debias and reduced.terms.mean and solution.maximum.converged):
-            return solution
-        times = reduced.times[np.searchsorted(reduced.even_times, solution.series.times)]
-        return solution.debiased(reduced.terms.at(reduced.clock, times))
+        return solve(dynamics, series, known, start, remainder, self.pool)
 
     def solve_mean(self, times: Floats, means: Floats) -> Solution | None:
         """None if the domain mean is constant, as it is in most simulations."""
@@ -83,13 +131,14 @@ class Fitter:
             return None
         dynamics = mean_dynamics(self.reduced, times)
         series, fastest = mean_series(times, means), _FASTEST_DAMPING / dynamics.step
-        try:
-            solution = solve(dynamics, series, {}, None, _REMAINDERS["fit"], self.pool)
-            if solution.maximum.converged and solution.values["damping"] < fastest:
-                return self.corrected(solution)
-        except InputError:
-            pass  # With no memory to be seen, damping and sigma are one number.
-        return solve(dynamics, series, {"damping": fastest}, None, _REMAINDERS["fit"], self.pool)
+        # With no memory to be seen, damping and sigma are one number.
+        with contextlib.suppress(InputError):
+            pilot = solve(dynamics, series, {}, None, _ROUGH, self.pool)
+            if pilot.maximum.converged and pilot.values["damping"] < fastest:
+                twinned = self._twinned(series, dynamics, pilot.values)
+                solution = solve(dynamics, twinned, {}, pilot.values, _FINE, self.pool)
+                return solution.debiased(solution)
+        return solve(dynamics, series, {"damping": fastest}, None, _FINE, self.pool)
 
 
 def mean_dynamics(reduced: Reduced, times: Floats) -> Dynamics:

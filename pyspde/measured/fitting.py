@@ -21,7 +21,6 @@ from pyspde.study.resources import one_blas_thread, thread_count
 from . import residuals, skill, stability
 from .equation import Current
 from .fitter import Fitter, domain_means, measured
-from .projection import Projection
 from .reduction import Reduced, reduce
 from .result import FieldFit, Uncertain
 from .settings import Settings
@@ -72,9 +71,9 @@ def fit(
             current, remarks = read_current(current, source, **(current_options or {}))
             notes += remarks
         training = _training(len(source.times), settings)
-        reduced, blind, modes = reduce(source, settings, training)
-        truncation, series, remarks = choose(
-            reduced.places, reduced.projection, reduced.even_times, modes, settings
+        reduced, projections, modes = reduce(source, settings, training)
+        truncation, (series, *blind), remarks = choose(
+            reduced.places, projections, reduced.even_times, modes, settings, pool
         )
         if current is not None:
             matrix = operators.as_matrix(current.matrix(truncation.wide)).toarray()
@@ -89,7 +88,9 @@ def fit(
                 checks["stability"] = {"truncation": [*coarser, own]}
                 checks["stability"] |= stability.parts(fitter, truncation, series, solution)
                 bar.advance()
-                checks["skill"] = _skill(fitter, truncation, series, blind, training, solution)
+                checks["skill"] = _skill(
+                    fitter, truncation, [series, *blind][-1], training, solution
+                )
                 bar.advance()
             return _result(fitter, truncation, series, solution, checks, notes + remarks)
 
@@ -117,7 +118,7 @@ def _solved(
     )
     fitter = noisy if settings.measurement_noise or (is_open and is_needed) else clean
     rows, start = stability.coarser(fitter, truncation)
-    solution = fitter.solve(truncation, series, start, "fit")
+    solution = fitter.fine(truncation, series, start)
     if is_open and fitter is clean and _is_noisy(noisy, truncation, series, solution):
         notes.append("Measurement noise is evident, and so is fitted.")
         return _solved(noisy, truncation, series, notes)
@@ -127,7 +128,7 @@ def _solved(
 def _is_noisy(fitter: Fitter, truncation: Truncation, series: Series, clean: Solution) -> bool:
     """A score test: one step from the fit without it."""
     try:
-        trial = fitter.solve(truncation, series, clean.values, "check", remainder=np.inf)
+        trial = fitter.solve(truncation, series, clean.values, np.inf)
     except InputError:
         return False
     index = trial.coordinates.names.index("measurement_noise")
@@ -137,31 +138,19 @@ def _is_noisy(fitter: Fitter, truncation: Truncation, series: Series, clean: Sol
 
 
 def _skill(
-    fitter: Fitter,
-    truncation: Truncation,
-    series: Series,
-    blind: Projection,
-    training: int,
-    whole: Solution,
+    fitter: Fitter, truncation: Truncation, series: Series, training: int, whole: Solution
 ) -> list[dict[str, float]]:
-    """Both the parameters and what is removed come from the first `training` frames alone."""
-    reduced = fitter.reduced
-    if blind is not reduced.projection:
-        series = truncation.series(blind, reduced.even_times)
+    """Both the parameters and what is removed from `series` come from the first frames alone."""
     frames = measured(series)
     known = int(np.sum(frames < training))
     if known == len(frames):
         return []
     try:
-        solution = fitter.corrected(
-            fitter.solve(truncation, series[frames[:known]], whole.values, "check")
-        )
+        solution = fitter.part(truncation, series, whole, slice(known)).debiased(whole)
     except InputError:
         return []
-    dynamics = truncation.dynamics(solution.coordinates.dynamics.model, series.times[frames])
-    return skill.scores(
-        dynamics.system(solution.values), series[frames], blind.shares[frames], known
-    )
+    system = whole.coordinates.dynamics.system(solution.values)
+    return skill.scores(system, series[frames], fitter.reduced.projection.shares[frames], known)
 
 
 def _uncertain(solution: Solution) -> Uncertain:
@@ -179,11 +168,11 @@ def _result(
     notes: list[str],
 ) -> FieldFit:
     reduced, frames, maximum = fitter.reduced, measured(series), solution.maximum
-    solution = fitter.corrected(solution)
-    system, own = solution.coordinates.dynamics.system(solution.values), solution.series
-    errors = innovations(system, own)[0][:, 0]
+    solution = solution.debiased(solution)
+    system, own = solution.system, series[frames]
+    pending = fitter.pool.submit(skill.filtered_means, system, own)
+    errors, states = innovations(system, own)[0][:, 0], pending.result()
     checks["residuals"] = residuals.statistics(errors, own.seen, _phase(reduced, frames))
-    states = skill.filtered_means(system, own)
     mean = fitter.solve_mean(own.times, domain_means(reduced, truncation, frames, states))
     surprises = (states[1:] - skill.advanced(system, states[:-1], 0))[:, : own.counted]
     spread = reduced.places.variances(truncation.fitted, surprises.T @ surprises / len(surprises))

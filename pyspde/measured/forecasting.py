@@ -59,9 +59,9 @@ def predicted(
     frames, lengths = recent_frames(fit), np.full(steps, step)
     lengths[0] += reduced.even_times[-1] - reduced.even_times[frames[-1]]
     with workers(threads) as pool:
-        predictor = Predictor(fit, frames)
+        predictor = Predictor(fit, frames, pool)
         mean, variance = predictor.moments(
-            lambda field, own, variances: predictor.ahead(field, own, lengths, variances), pool
+            lambda field, own, variances: predictor.ahead(field, own, lengths, variances)
         )
     if not np.isfinite(variance).all():
         raise NumericalError("The fitted equation grows until it overflows. Give fewer steps.")
@@ -87,8 +87,8 @@ def fill(
     levels = _Levels(quantiles, thresholds, len(times) * reduced.places.size)
     measured = None if data is None else _measurements(reduced, data, reading)
     with workers(threads) as pool:
-        predictor = Predictor(fit, np.arange(len(times)))
-        mean, variance = predictor.moments(predictor.within, pool)
+        predictor = Predictor(fit, np.arange(len(times)), pool)
+        mean, variance = predictor.moments(predictor.within)
     mean += reduced.removed(times)
     if measured is not None:
         is_kept = np.isfinite(measured)

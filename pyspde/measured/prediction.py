@@ -23,11 +23,11 @@ _RECENT_FRAMES = 100
 
 
 class Predictor:
-    def __init__(self, fit: FieldFit, frames: Ints) -> None:
-        self.fit, self.frames, self.reduced = fit, frames, fit.reduced
+    def __init__(self, fit: FieldFit, frames: Ints, pool: Executor) -> None:
+        self.fit, self.frames, self.reduced, self.pool = fit, frames, fit.reduced, pool
         self.truncation = truncation = fit.truncation
         times = self.reduced.even_times[frames]
-        self.series = truncation.series(self.reduced.projection[frames], times)
+        (self.series,) = truncation.series([self.reduced.projection[frames]], times, pool)
         self.dynamics = truncation.dynamics(truncation.model(fit.settings, fit.current), times)
         self.mean_dynamics = mean_dynamics(self.reduced, times)
         self._basis = self.reduced.places.basis(truncation.modes, constant=True)
@@ -96,12 +96,10 @@ class Predictor:
         yield from ((values, central) for values in field.neighbours)
         yield from ((field.values, values) for values in (mean.neighbours if mean else ()))
 
-    def moments(
-        self, predict: Callable[[Values, Values, bool], Moments], pool: Executor
-    ) -> tuple[Floats, Floats]:
+    def moments(self, predict: Callable[[Values, Values, bool], Moments]) -> tuple[Floats, Floats]:
         """(time, place): the mean and variance of what would be measured."""
         places, choices = self.reduced.places, list(self._choices())
-        results = pool.map(lambda k: predict(*choices[k], k == 0), range(len(choices)))
+        results = self.pool.map(lambda k: predict(*choices[k], k == 0), range(len(choices)))
         tables, variance = next(results)
         assert variance is not None
         for moved, _ in results:

@@ -132,8 +132,11 @@ def _sampling_errors(
 
 def reduce(
     record: Record, settings: Settings, training: int
-) -> tuple[Reduced, Projection, list[int]]:
-    """Also a projection whose baseline saw only the first `training` frames, and the modes."""
+) -> tuple[Reduced, list[Projection], list[int]]:
+    """Also the projections and the modes.
+
+    A second projection, with the same gaps, has a baseline from the first `training` frames.
+    """
     places, count = Places(record.x, record.y, record.lengths, record.gridded), len(record.times)
     if settings.modes and places.gridded and (np.array(settings.modes) > places.shape).any():
         raise InputError(
@@ -157,6 +160,7 @@ def reduce(
         errors = _sampling_errors(record, design, stops, places, baselines[0], basis)
         baselines = [baseline - error for baseline, error in zip(baselines, errors, strict=True)]
 
+    baselines[-1] = np.where(np.isnan(baselines[-1]), baselines[0], baselines[-1])
     modes = settings.modes or usual
     widest = np.add(modes, WIDEST_MARGIN)
     widest = np.minimum(widest, places.shape) if places.gridded else widest
@@ -169,4 +173,4 @@ def reduce(
         record.name, record.units, record.length_unit, record.distortion, record.layout, places,
         record.times, terms, baselines[0], counts, values[-1].copy(), projections[0],
     )  # fmt: skip
-    return reduced, projections[-1], modes
+    return reduced, projections, modes

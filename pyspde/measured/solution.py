@@ -8,19 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pyspde.arrays import Floats, Mask
+from pyspde.arrays import Floats
 from pyspde.errors import InputError
-from pyspde.inference.robust import Derivatives, Maximum, Problem, find_maximum
-from pyspde.inference.scoring import direction
-from pyspde.inference.state_space import Series, innovations
-from pyspde.transition import Transition
+from pyspde.inference.robust import Maximum, Problem, find_maximum
+from pyspde.inference.state_space import Series, System, innovations
 
-from .coordinates import Coordinates
+from .coordinates import LARGEST_GAMMA, Coordinates
 from .equation import Dynamics
+from .twins import score_bias
 
-_SEED = 1
-# Beyond these the noise's spectrum overflows, or a step takes long to find that nothing is left.
-LARGEST_GAMMA, _LARGEST_NUDGES = 8.0, 1e12
+# Beyond so many nudges from 0, a step would take long to find that nothing is left of the state.
+_LARGEST_NUDGES = 1e12
 
 
 @dataclass(frozen=True)
@@ -28,107 +26,59 @@ class Solution:
     coordinates: Coordinates
     series: Series
     maximum: Maximum
-    pool: Executor
+
+    def _values(self, maximum: Maximum) -> dict[str, float]:
+        values = self.coordinates.values(maximum.point, maximum.factor)
+        return {name: float(value) for name, value in values.items()}
 
     @cached_property
     def values(self) -> dict[str, float]:
-        return _floats(self.coordinates.values(self.maximum.point, self.maximum.factor))
+        return self._values(self.maximum)
 
-    @property
-    def _on_bound(self) -> Mask:
-        own, point = self.coordinates, self.maximum.point
-        zeros = [
-            x == 0 and name in own.nonnegative for name, x in zip(own.names, point, strict=True)
-        ]
-        return np.array(zeros + [False] * own.profiled, bool)
-
-    def _moved(self, change: Floats) -> dict[str, float]:
-        """The values a step away in the search's coordinates and the log of the common factor."""
-        own, size = self.coordinates, len(self.maximum.point)
-        point = _clipped(own, self.maximum.point + change[:size])
-        return _floats(own.values(point, self.maximum.factor * np.exp(change[size:].sum())))
+    @cached_property
+    def system(self) -> System:
+        return self.coordinates.dynamics.system(self.values)
 
     @cached_property
     def covariance(self) -> Floats:
         """Of the estimated parameters."""
         names, own = self.coordinates.estimated, self.maximum.covariance
         # On a bound the slope may be infinite, so it is taken over a whole standard error.
-        lengths = np.sqrt(own.diagonal()) * np.where(self._on_bound, 1, 1e-4)
-        moved = [self._moved(change) for change in np.diag(lengths)]
+        lengths = np.sqrt(own.diagonal()) * np.where(self.maximum.on_bound, 1, 1e-4)
+        moved = [self._values(self.maximum.moved(change)) for change in np.diag(lengths)]
         rises = np.array([[each[name] for each in moved] for name in names]).reshape(own.shape)
         slopes = (rises - np.array([self.values[name] for name in names])[:, None]) / lengths
         return np.asarray(slopes @ own @ slopes.T)
 
     def neighbours(self) -> list[dict[str, float]]:
         """Values a standard error to either side, along independent directions."""
-        root = np.linalg.cholesky(self.maximum.covariance)
-        return [self._moved(sign * change) for change in root.T for sign in (1, -1)]
+        changes = np.linalg.cholesky(self.maximum.covariance).T.astype(float, copy=False)
+        return [self._values(self.maximum.moved(sign * c)) for c in changes for sign in (1, -1)]
 
-    def debiased(self, design: Floats) -> "Solution":
-        """Less the bias from having removed a regression on `design`, (frame, term).
-
-        Removal makes a field seem to forget sooner. The amount comes from one simulated record,
-        as the change in its score when the same is removed from it; most of its noise cancels.
-        """
-        own, series, maximum = self.coordinates, self.series, self.maximum
-        system = own.dynamics.system(self.values)
-        generator, size = np.random.default_rng(_SEED), len(system.prior)
-        states, noise = generator.standard_normal((2, len(series), size))
-        states[0] *= np.sqrt(system.prior)
-        roots = [_root(step) for step in system.transitions]
-        for frame, step in enumerate(system.steps, 1):
-            ahead = system.transitions[step].propagator @ states[frame - 1]
-            states[frame] = ahead + roots[step] @ states[frame]
-        if not (states**2).mean() < 100 * system.prior.mean():
-            return self  # The fitted equation grows, so it has no steady behaviour to compare.
-        span = np.linalg.qr(design / abs(design).max(axis=0)).Q
-        states, noise = (np.stack([a, a - span @ (span.T @ a)], axis=1) for a in (states, noise))
-        values = np.sqrt(system.noise) * noise
-        for frame, view in enumerate(series.views):
-            seen = states[frame] if view.whole else states[frame] @ view.rows.T
-            values[frame, :, : len(view.rows)] += seen
-        problem = _problem(own, replace(series, values=values), self.pool)
-        derivatives, count = Derivatives.at(problem, maximum.point), len(maximum.information)
-        raw, removed = derivatives.scores(maximum.factor**2).sum(axis=1)[:, :count]
-        information = derivatives.information(maximum.factor**2)[:count, :count]
-        # Only on a bound is the real record's own score other than zero.
-        on_bound = self._on_bound
-        slope = on_bound * maximum.scores.sum(axis=0) - (removed - raw)
-        change = direction(slope[None], information[None], on_bound[None])[0]
-        point = _clipped(own, maximum.point + change[: len(maximum.point)])
-        factor = maximum.factor * np.exp(change[len(point) :].sum())
-        return replace(self, maximum=replace(maximum, point=point, factor=factor))
-
-
-def _root(step: Transition) -> Floats:
-    return np.linalg.cholesky(step.covariance).astype(float, copy=False)
-
-
-def _floats(values: Mapping[str, float]) -> dict[str, float]:
-    return {name: float(value) for name, value in values.items()}
-
-
-def _clipped(coordinates: Coordinates, point: Floats) -> Floats:
-    is_bounded = [name in coordinates.nonnegative for name in coordinates.names]
-    return np.where(is_bounded, np.maximum(point, 0), point)
+    def debiased(self, twinned: "Solution") -> "Solution":
+        """By the twins of a solution in the same coordinates, if it has any."""
+        bias = score_bias(twinned.maximum)
+        if bias is None or twinned.coordinates.names != self.coordinates.names:
+            return self
+        return replace(self, maximum=self.maximum.without(bias))
 
 
 class _SteeperError(Exception):
-    """The search is pressing against the largest gamma."""
+    """The search is pressing against the largest gamma. Its argument is the last sound point."""
 
 
 def _problem(coordinates: Coordinates, series: Series, pool: Executor) -> Problem:
     largest = _LARGEST_NUDGES * coordinates.nudges(0 * coordinates.first_guess())
-    last_gamma = 0.0
+    last_gamma, last_point = 0.0, np.zeros(0)
 
     def whiten(point: Floats) -> tuple[Floats, Floats]:
-        nonlocal last_gamma
+        nonlocal last_gamma, last_point
         values = coordinates.values(point)
         if (gamma := values.get("gamma", 0)) > LARGEST_GAMMA:
             if last_gamma > 0.75 * LARGEST_GAMMA:
-                raise _SteeperError
+                raise _SteeperError(last_point)
         elif (abs(point) < largest).all() and 0 < values["sigma"] < np.inf:
-            last_gamma = gamma
+            last_gamma, last_point = gamma, point
             # The point may make the drift so unstable that the covariance is lost.
             with contextlib.suppress(np.linalg.LinAlgError):
                 return innovations(coordinates.dynamics.system(values), series)
@@ -153,11 +103,15 @@ def solve(
     for point in [*points, coordinates.first_guess()]:
         try:
             maximum = find_maximum(_problem(coordinates, series, pool), point, remainder)
-        except _SteeperError:
+        except _SteeperError as error:
             # With a range, the spectrum then tends to a Gaussian, which this gamma stands for.
-            return solve(dynamics, series, {**known, "gamma": LARGEST_GAMMA}, None, remainder, pool)
-        if maximum.converged and not maximum.problem:
+            last = dict(zip(coordinates.names, error.args[0], strict=True))
+            last["noise_range"] = 1 - last["gamma"] / LARGEST_GAMMA
+            held = Coordinates(dynamics, series.counted, {**known, "gamma": LARGEST_GAMMA})
+            start = held.values(np.array([last[name] for name in held.names]))
+            return solve(dynamics, series, held.known, start, remainder, pool)
+        if maximum.converged and not maximum.doubt:
             break
-    if maximum.problem:
-        raise InputError(maximum.problem)
-    return Solution(coordinates, series, maximum, pool)
+    if maximum.doubt:
+        raise InputError(maximum.doubt)
+    return Solution(coordinates, series, maximum)

@@ -1,6 +1,7 @@
 """How the estimates move with the truncation, the sampling interval and the period."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pyspde.errors import InputError
 from pyspde.inference.state_space import Series
 
-from .fitter import Fitter, measured
+from .fitter import Fitter
 from .solution import Solution
 from .truncation import Truncation
 
@@ -45,10 +46,9 @@ def coarser(fitter: Fitter, truncation: Truncation) -> tuple[list[Row], Mapping[
         if smaller.modes in done or smaller.fitted.size < 3:
             continue
         done.append(list(smaller.modes))
-        series = smaller.series(reduced.projection, reduced.even_times)
+        (series,) = smaller.series([reduced.projection], reduced.even_times, fitter.pool)
         result, solution = _attempt(
-            modes_label(smaller),
-            lambda: fitter.solve(smaller, series, start, "check"),  # noqa: B023
+            modes_label(smaller), partial(fitter.rough, smaller, series, start)
         )
         rows.append(result)
         start = solution.values if solution else None
@@ -59,13 +59,10 @@ def parts(
     fitter: Fitter, truncation: Truncation, series: Series, whole: Solution
 ) -> dict[str, list[Row]]:
     """Refits of every second frame, and of each half. What was removed stays as it is."""
-    frames = measured(series)
-    middle = len(frames) // 2
+    middle = len(whole.series) // 2
 
-    def refit(label: str, chosen: slice) -> Row:
-        return _attempt(
-            label, lambda: fitter.solve(truncation, series[frames[chosen]], whole.values, "check")
-        )[0]
+    def refit(label: str, frames: slice) -> Row:
+        return _attempt(label, partial(fitter.part, truncation, series, whole, frames))[0]
 
     return {
         "interval": [row("every frame", whole), refit("every second frame", slice(0, None, 2))],

@@ -1,6 +1,7 @@
 """Which modes are fitted, and which others are carried to keep hidden modes away from them."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,8 +48,12 @@ class Truncation:
     def order(self) -> Ints:
         return inner_first(self.wide, self.fitted)
 
-    def series(self, projection: Projection, times: Floats) -> Series:
-        return as_series(projection, times, self.fitted, self.wide, self.places.basis(self.outer))
+    def series(
+        self, projections: Sequence[Projection], times: Floats, pool: Executor
+    ) -> list[Series]:
+        return as_series(
+            projections, times, self.fitted, self.wide, self.places.basis(self.outer), pool
+        )
 
     def model(self, settings: Settings, current: Current | None) -> FieldModel:
         aliased = self.outer != self.carried
@@ -106,9 +111,15 @@ def _margin_is_noise(projection: Projection, series: Series, places: int) -> boo
 
 
 def choose(
-    places: Places, projection: Projection, times: Floats, modes: Sequence[int], settings: Settings
-) -> tuple[Truncation, Series, list[str]]:
+    places: Places,
+    projections: Sequence[Projection],
+    times: Floats,
+    modes: Sequence[int],
+    settings: Settings,
+    pool: Executor,
+) -> tuple[Truncation, list[Series], list[str]]:
     """The truncation nearest to `modes` that the record supports, its series, and notes."""
+    projection = projections[0]
     extent, notes = _extent(projection), []
     if (np.array(modes) > extent).any():
         modes = np.minimum(modes, extent).tolist()
@@ -128,8 +139,8 @@ def choose(
     if places.gridded and not settings.closed and projection.gaps > _FEW_GAPS:
         outer = np.minimum(carried + ALIASED, places.shape)
     truncation = Truncation(places, modes, carried.tolist(), outer.tolist())
-    series = truncation.series(projection, times)
-    if _margin_is_noise(projection, series, places.size):
+    series = truncation.series(projections, times, pool)
+    if _margin_is_noise(projection, series[0], places.size):
         truncation = Truncation(places, modes, modes, modes)
-        series = truncation.series(projection, times)
+        series = truncation.series(projections, times, pool)
     return truncation, series, notes

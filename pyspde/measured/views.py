@@ -1,5 +1,8 @@
 """Frames as a filter sees them: orthonormal combinations of their measurements."""
 
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -23,9 +26,18 @@ def inner_first(outer: Basis, inner: Basis) -> Ints:
 
 
 def as_series(
-    projection: Projection, times: Floats, fitted: Basis, wide: Basis, outer: Basis
-) -> Series:
-    """Each frame less its own mean. Gaps alias the modes of `outer` that are beyond `wide`."""
+    projections: Sequence[Projection],
+    times: Floats,
+    fitted: Basis,
+    wide: Basis,
+    outer: Basis,
+    pool: Executor,
+) -> list[Series]:
+    """Each frame less its own mean. Gaps alias the modes of `outer` that are beyond `wide`.
+
+    The projections have the same gaps, so their series share the work and the views.
+    """
+    projection, sums = projections[0], np.stack([each.sums for each in projections], axis=1)
     order, size = inner_first(wide, fitted), wide.size
     finer = inner_first(outer, wide)[size:]
     columns = np.concatenate([outer.locate(wide)[order], finer])
@@ -37,13 +49,12 @@ def as_series(
         f"A fit with {len(projection.masks):,} patterns of gaps",
         "Use fewer --modes, or choose frames with --period or --every.",
     )
-    values = within(wide, projection.sums)[:, order]
+    values = within(wide, sums)[..., order]
     views = [View(np.eye(size), np.arange(fitted.size), whole=True)] * len(times)
-    by_pattern = np.argsort(projection.patterns, kind="stable")
-    changes = np.flatnonzero(np.diff(projection.patterns[by_pattern])) + 1
-    for frames in np.split(by_pattern, changes):
+
+    def reduce(frames: Ints) -> None:
         if (pattern := projection.patterns[frames[0]]) == WHOLE:
-            continue
+            return
         share, means = (
             projection.shares[frames[0]],
             projection.mode_means(frames[0], outer)[columns],
@@ -51,17 +62,22 @@ def as_series(
         joined = np.hstack(
             [
                 gram(projection.masks[pattern], wide, outer)[order][:, columns],
-                values[frames].T,
+                values[frames].reshape(-1, size).T,
             ]
         )
-        joined -= np.outer(means[:size], np.append(share * means, projection.sums[frames, 0, 0]))
+        joined -= np.outer(means[:size], np.append(share * means, sums[frames, :, 0, 0]))
         modes, rows = _orthonormal(joined, fitted.size, _FAINTEST * share)
         aliases = rows[:, size : outer.size] * sizes
         view = View(rows[:, :size].copy(), modes, aliases @ aliases.T if finer.size else None)
-        values[frames] = np.pad(rows[:, outer.size :].T, [(0, 0), (0, size - len(rows))])
+        padded = np.pad(rows[:, outer.size :].T, [(0, 0), (0, size - len(rows))])
+        values[frames] = padded.reshape(len(frames), -1, size)
         for frame in frames:
             views[frame] = view
-    return Series(times, views, values[:, None], fitted.size)
+
+    by_pattern = np.argsort(projection.patterns, kind="stable")
+    changes = np.flatnonzero(np.diff(projection.patterns[by_pattern])) + 1
+    list(pool.map(reduce, np.split(by_pattern, changes)))
+    return [Series(times, views, copy[:, None], fitted.size) for copy in values.swapaxes(0, 1)]
 
 
 def _orthonormal(joined: Floats, counted: int, faintest: float) -> tuple[Ints, Floats]:
