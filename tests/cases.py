@@ -33,3 +33,11 @@ def real_record(name):
     if not path.exists():
         pytest.skip(f"{name} is not in the folder that PYSPDE_DATA names")
     return path
+
+
+def assert_refused(result, *words):
+    assert result.exit_code == 2
+    assert result.stdout == ""
+    (line,) = result.stderr.splitlines()
+    for word in words:
+        assert word in line

@@ -1,40 +1,17 @@
 """The command line: its output, and its answers to bad input."""
 
 import io
-import signal
 import sys
 
 import numpy as np
 import pytest
 import xarray as xr
-from click.testing import CliRunner
 
 import pyspde
+from cases import assert_refused
 from pyspde import Study, progress
-from pyspde.cli import main
 from pyspde.study.plan import predict, requirements
 from study.support import ROOT, STUDY, SWEEP, replications, write_study
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("MPI4PY_RC_INITIALIZE", "false")
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGUSR1)}
-    yield lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
-
-
-def assert_refused(result, *words):
-    assert result.exit_code == 2
-    assert result.stdout == ""
-    (line,) = result.stderr.splitlines()
-    for word in words:
-        assert word in line
 
 
 def test_run_prints_its_table_and_summary_repeats_it(command, tmp_path):

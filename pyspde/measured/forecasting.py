@@ -55,7 +55,7 @@ def predicted(
     times = reduced.times[-1] + step * counts
     if dt is None and reduced.even_times is not reduced.times and reduced.clock.calendar:
         months = max(round(step / MONTH), 1)
-        step, times = months * MONTH, reduced.clock.months_after(reduced.times[-1], months * counts)
+        step, times = months * MONTH, reduced.clock.months_after(reduced.times, months * counts)
     frames, lengths = recent_frames(fit), np.full(steps, step)
     lengths[0] += reduced.even_times[-1] - reduced.even_times[frames[-1]]
     with workers(threads) as pool:

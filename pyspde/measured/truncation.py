@@ -66,12 +66,16 @@ class Truncation:
         modes = [max(int(share * count + 0.5), min(count, 2)) for count in self.modes]
         carried = np.add(modes, 0 if settings.closed else _margin(projection))
         carried = np.minimum(carried, self.carried)
-        outer = carried + np.subtract(self.outer, self.carried)
+        outer = np.minimum(carried + _aliased(self.places, projection, settings), self.outer)
         return Truncation(self.places, modes, carried.tolist(), outer.tolist())
 
 
 def _margin(projection: Projection) -> int:
     return _NARROW_MARGIN if projection.has_moving_gaps else WIDEST_MARGIN
+
+
+def _aliased(places: Places, projection: Projection, settings: Settings) -> int:
+    return ALIASED * (places.gridded and not settings.closed and projection.gaps > _FEW_GAPS)
 
 
 def _extent(projection: Projection) -> list[int]:
@@ -136,8 +140,8 @@ def choose(
                 f"The grid's finest modes only serve to predict the first {modes[0]} x {modes[1]}."
             )
     outer = carried
-    if places.gridded and not settings.closed and projection.gaps > _FEW_GAPS:
-        outer = np.minimum(carried + ALIASED, places.shape)
+    if aliased := _aliased(places, projection, settings):
+        outer = np.minimum(carried + aliased, places.shape)
     truncation = Truncation(places, modes, carried.tolist(), outer.tolist())
     series = truncation.series(projections, times, pool)
     if _margin_is_noise(projection, series[0], places.size):

@@ -56,12 +56,14 @@ class Clock:
                 values = np.array([date.isoformat() for date in values], "datetime64[ns]")
         return xr.Dataset(coords={self.name: (self.name, values, attributes)})[self.name]
 
-    def months_after(self, time: float, counts: Ints) -> Floats:
-        """The same day of later months, or their last day if they have no such day."""
-        date, dates = self._dates(time).item(), []
+    def months_after(self, times: Floats, counts: Ints) -> Floats:
+        """The last time's day in later months, or their ends if the times are at ends of months."""
+        recent, dates = self._dates(times[-3:]), []
+        date = recent[-1]
+        day = 31 if all(each.day == each.daysinmonth for each in recent) else date.day
         for months in (counts + date.month - 1).tolist():
             first = date.replace(year=date.year + months // 12, month=months % 12 + 1, day=1)
-            dates.append(first.replace(day=min(date.day, first.daysinmonth)))
+            dates.append(first.replace(day=min(day, first.daysinmonth)))
         return self._seconds(dates)
 
     def phase(self, times: ArrayLike) -> Floats | None:

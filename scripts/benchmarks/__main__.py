@@ -3,6 +3,7 @@
 pip install ".[benchmark]"
 python scripts/benchmarks study     # PYSPDE_SIMD=avx2 times another SIMD level
 python scripts/benchmarks fit
+python scripts/benchmarks field
 """
 
 import argparse
@@ -10,10 +11,11 @@ import importlib
 import os
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("benchmark", choices=["study", "fit"])
+parser.add_argument("benchmark", choices=["study", "fit", "field"])
 parser.add_argument("--rounds", type=int, default=3, help="the least time of these counts")
+parser.add_argument("--cores", type=int, default=1)
 arguments = parser.parse_args()
 
 # Before any library counts the cores and starts its threads.
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-arguments.cores :])
 importlib.import_module(arguments.benchmark).main(arguments.rounds)

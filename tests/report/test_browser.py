@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+import pyspde
+from measured import synthetic
 from pyspde import report
 from report import made_up
 
@@ -37,18 +39,13 @@ function inspect(page) {
 """
 
 
-@pytest.fixture(scope="module")
-def shown(tmp_path_factory):
+def inspected(page, folder):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if browser is None:
         if os.environ.get("PYSPDE_TEST_BROWSER") == "required":
             pytest.fail("PYSPDE_TEST_BROWSER is 'required', but chromium is not on PATH")
         pytest.skip("chromium is not on PATH; install it to test the report in a browser")
-    folder = tmp_path_factory.mktemp("browser")
-    swept = [{"estimate.method": MARKUP}, {"estimate.method": "ito"}]
-    results = made_up.results(swept, truth={MARKUP: 1.0}, text=MARKUP)
-    made_up.fail(results, 1, slice(5), MARKUP + " failed")
-    (folder / "report.html").write_text(report.render(results, title=MARKUP), encoding="utf-8")
+    (folder / "report.html").write_text(page, encoding="utf-8")
     (folder / "inspector.html").write_text(INSPECTOR)
     command = [
         browser, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
@@ -59,6 +56,26 @@ def shown(tmp_path_factory):
     ]  # fmt: skip
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     return json.loads(html.unescape(re.search('<pre id="facts">(.*?)</pre>', dom)[1]))
+
+
+@pytest.fixture(scope="module")
+def shown(tmp_path_factory):
+    swept = [{"estimate.method": MARKUP}, {"estimate.method": "ito"}]
+    results = made_up.results(swept, truth={MARKUP: 1.0}, text=MARKUP)
+    made_up.fail(results, 1, slice(5), MARKUP + " failed")
+    return inspected(report.render(results, title=MARKUP), tmp_path_factory.mktemp("browser"))
+
+
+def test_a_fit_shows_its_maps_and_keeps_its_file_s_text(tmp_path):
+    field = synthetic.field(1, 40, (8, 6)).rename(MARKUP).assign_attrs(units=MARKUP)
+    fit = pyspde.fit(field.rename(x=f"x{MARKUP}"), x=f"x{MARKUP}", modes=(4, 3))
+    page = inspected(report.render_fit(fit), tmp_path)
+    assert len(page["widths"]) == 3
+    assert min(page["widths"]) > 300
+    assert page["overflow"] == 0
+    assert not {"script", "b"} & set(page["tags"])
+    assert page["headings"] == [f"Fit of {MARKUP}"]
+    assert f"{MARKUP} time^(-1/2)" in page["cells"]
 
 
 def test_every_figure_shows_and_the_page_fits_a_narrow_window(shown):
