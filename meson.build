@@ -66,12 +66,9 @@ foreach level, level_flags : levels
   )
 endforeach
 
-install_subdir(
-  'pyspde',
-  install_dir: py.get_install_dir(),
-  exclude_directories: [
-    '__pycache__', 'cli/__pycache__', 'figures/__pycache__', 'inference/__pycache__',
-    'measured/__pycache__', 'observations/__pycache__', 'plots/__pycache__',
-    'report/__pycache__', 'simulation/__pycache__', 'study/__pycache__',
-  ],
-)
+caches = run_command(
+  py, '-c',
+  'import pathlib; [print(f.parent.relative_to("pyspde") / "__pycache__") for f in pathlib.Path("pyspde").rglob("__init__.py")]',
+  check: true,
+).stdout().splitlines()
+install_subdir('pyspde', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -71,6 +71,11 @@ class Model:
             )
         return self._resized[basis]
 
+    @property
+    def family(self) -> str:
+        """What decides the methods that apply."""
+        return "coupled" if self.couplings else "diagonal"
+
     def derived(self, make: Callable[["Model"], T]) -> T:
         """make(model), which is worked out once."""
         if make not in self._derived:

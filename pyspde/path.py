@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -93,6 +94,22 @@ class Path:
             name="u",
             attrs={COMPLETE: describe(self.basis)} if self.complete and resolved else {},
         )
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Many paths at the same times: `coefficients` are (replication, time, mode).
+
+    Each `paths` consecutive rows are pooled into one estimate.
+    """
+
+    times: Floats
+    coefficients: Floats
+    complete: bool
+    paths: int = 1
+
+    def pooled(self, paths: int) -> "Frames":
+        return replace(self, paths=paths)
 
 
 def describe(basis: Basis) -> str:

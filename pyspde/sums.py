@@ -52,6 +52,11 @@ class Sums:
     def of_modes(self, modes: Ints) -> "Sums":
         return replace(self, products=self.products.take(modes, axis=-1))
 
+    def pooled(self, paths: int) -> "Sums":
+        """With each `paths` consecutive replications added together."""
+        products = self.products.reshape(-1, paths, *self.products.shape[1:]).sum(1)
+        return replace(self, products=products, counts=paths * self.counts)
+
     @classmethod
     def of(cls, model: Model, paths: Sequence[Path]) -> "Sums":
         steps, groups = step_groups([path.times for path in paths])

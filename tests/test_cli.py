@@ -74,7 +74,7 @@ def test_a_bad_study_gets_one_line_and_writes_nothing(command, tmp_path, changes
     ("line", "word"),
     [
         ("run nowhere.toml --out out", "nowhere.toml: No such file"),
-        ("run wide.toml --out out", "Save the study file as UTF-8"),
+        ("run wide.toml --out out", "Save it as UTF-8"),
         ("run study.toml --out out --threads 0", "threads = 0"),
         ("run study.toml --out out --shard 4/4", "numbered from 0"),
         ("run study.toml --out out --shard first", "I/N"),

@@ -5,14 +5,21 @@ import re
 import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = ["README.md", "docs/models.md", "docs/simulation.md", "docs/estimation.md"]
+# The examples of these pages need files, and other tests run them.
+NEED_FILES = {"clusters", "figures", "formats", "reading-data", "real-data", "studies"}
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if page.stem not in NEED_FILES and "```python" in page.read_text()
+]
 LAYERS = [
     {"__main__"},
     {"cli"},
     {"study", "report", "plots", "figures", "measured", "observations"},
     {"simulation", "inference"},
     {"models", "theory", "hidden", "small_steps", "transition", "kronecker"},
-    {"model", "flows", "path", "fields", "sums", "noise", "initial", "advection", "stencil"},
+    {"model", "flows", "path", "fields", "sums", "noise", "initial", "advection", "stencil"}
+    | {"design", "profiles"},
 ]
 
 

@@ -140,7 +140,8 @@ def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite
 
     study = Study.from_toml(study_file)
     files.new(out, overwrite=overwrite, inputs=[study_file])
-    field = study.replay(case, replication).field()
+    path = study.replay(case, replication)
+    field = (path[0] if isinstance(path, list) else path).field()
     dataset = field.to_dataset(name=field.name or "u").assign_attrs(
         netcdf.provenance(study.manifest),
         package_version=pyspde.__version__,

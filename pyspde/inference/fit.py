@@ -74,10 +74,12 @@ class Fit(Mapping[str, Estimate]):
         return Estimate(float(self.estimates[index]), math.sqrt(self.covariance[index, index]))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.model.parameters)
+        given = (*self.names, *self.known)
+        own = self.model.parameters
+        return iter([*(n for n in self.names if n not in own), *(n for n in own if n in given)])
 
     def __len__(self) -> int:
-        return len(self.model.parameters)
+        return len({*self.names, *self.known})
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -115,9 +117,9 @@ class Fit(Mapping[str, Estimate]):
             rest = ("known", "") if name in self.known else (f"{estimate.stderr:.3g}", interval)
             rows.append((name, f"{estimate.value:.6g}", *rest))
         lines = [aligned(rows)]
-        lines.append(
-            f"method {self.method}, log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.2f}"
-        )
+        lines.append(f"method {self.method}")
+        if not math.isnan(self.log_likelihood):
+            lines[-1] += f", log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.2f}"
         if any(name in self.names for name in self.model.couplings):
             lines.append(f"no advection: p = {self.test_no_advection().pvalue:.2g}")
         if self.equations < self.model.basis.size:
@@ -139,7 +141,10 @@ NOT_CONVERGED = (
 
 @dataclass
 class Estimates:
-    """Fits of several replications, one to a row. `problems` says why a row has no estimate."""
+    """Fits of several replications, one to a row. `problems` says why a row has no estimate.
+
+    Rows that are `unsettled` must be fitted again, from their path.
+    """
 
     names: tuple[str, ...]
     values: Floats
@@ -149,6 +154,7 @@ class Estimates:
     equations: int
     problems: dict[int, str] = field(default_factory=dict)
     nuisances: Floats | float = 0.0
+    unsettled: Mask | None = None
 
     @property
     def stderr(self) -> Floats:

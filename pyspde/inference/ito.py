@@ -1,22 +1,46 @@
 """The closed-form estimators for a continuously observed path, with left-point Ito sums."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import InputError
+from ..design import Design
 from ..model import Model
-from ..sums import Regression
-from .fit import NO_NOISE, Estimates, inverted
+from ..sums import Regression, Sums
+from .fit import NO_NOISE, Estimates, Fit, inverted
+from .method import Method, predicted_by_information
+from .records import as_sums
 from .scoring import log_density
 
 
-def check(model: Model, known: Mapping[str, float]) -> None:
-    if model.gamma is None and "gamma" not in known:
-        raise InputError(
-            'method = "ito" cannot estimate gamma. Give it a value, or use method = "likelihood".'
-        )
+class Ito(Method):
+    """Right only for a closed system that is observed almost continuously."""
+
+    name = "ito"
+
+    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
+        super().__init__(model, known)
+        self.require_known("gamma")
+        self.require_terms()
+
+    def __call__(self, data: Any) -> Fit:
+        return self.as_fit(self.batch(as_sums(self.model, data)))
+
+    def keeps(self, design: Design) -> str:
+        return "totals"
+
+    def batch(self, kept: Sums | Regression) -> Estimates:
+        if isinstance(kept, Sums):
+            kept = Regression.of(kept, self.model.spectrum(self.known))
+        return fit(self.model, kept, self.known)
+
+    def predicted_sd(self, design: Design) -> Mapping[str, float]:
+        return predicted_by_information(self, design, "ito")
+
+    def cost(self, design: Design) -> tuple[float, float]:
+        return 2e-6 + 1e-8 * self.model.basis.size, 2**23
 
 
 def solve(sums: Regression, known: Mapping[str, float]) -> tuple[Floats, Floats, dict[int, str]]:

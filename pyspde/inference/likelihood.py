@@ -1,20 +1,82 @@
 """Maximum likelihood by the cheapest route whose bias is under a tenth of a standard error."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Mask
+from ..design import Design
 from ..errors import InputError
 from ..model import Model
 from ..path import Path
-from ..small_steps import clean_modes, enough_clean
+from ..small_steps import LARGEST_TURN, SmallSteps, clean_modes, enough_clean
 from ..sums import Sums
 from ..transition import Blocks
 from . import exact, first_order
-from .fit import NO_NOISE, Estimates
+from .fit import NO_NOISE, Estimates, Fit
+from .method import Method, predicted_by_information
+from .records import as_paths, as_sums
 
 _SLOW_BLOCK = 500
+
+
+class Likelihood(Method):
+    name = "likelihood"
+
+    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
+        super().__init__(model, known)
+        self.require_terms()
+
+    def __call__(self, data: Any) -> Fit:
+        model = self.model
+        if isinstance(data, Sums):
+            result = self.batch(as_sums(model, data))
+            if np.any(result.unsettled) and not result.problems:
+                raise InputError(
+                    f"Sums over steps of {data.steps.max():g} would give a biased estimate for "
+                    "this flow and noise. Estimate from the path that `simulate` returns, or use "
+                    "a smaller dt."
+                )
+            return self.as_fit(result)
+        paths = as_paths(model, data, widen=bool(model.couplings))
+        wide = model.on(paths[0].basis)
+        used = np.zeros(wide.basis.size, bool)
+        used[wide.basis.locate(model.basis)] = True
+        return self.as_fit(from_paths(wide, paths, used, self.known))
+
+    def keeps(self, design: Design) -> str:
+        """Sums where they are likely to do. Replications where they do not are run again."""
+        model = self.model
+        if not model.couplings or design.varying:
+            return "sums"
+        used = np.ones(model.basis.size, bool)
+        values = {name: np.array([value]) for name, value in design.parameters.items()}
+        strengths = np.array([[abs(design.parameters[name]) for name in model.couplings]])
+        turn = model.derived(SmallSteps).turn(values, strengths, design.step)[0]
+        clean = clean_modes(model, used, design.complete)
+        if turn <= LARGEST_TURN and enough_clean(model, used, clean):
+            return "sums"
+        model.derived(Blocks).require_dense(
+            f"At dt = {design.settings['dt']:g} the fit needs the exact transition, which",
+            "Use fewer modes or a smaller dt.",
+        )
+        return "path"
+
+    def batch(self, kept: Sums) -> Estimates:
+        result, stands = from_sums(kept, np.ones(self.model.basis.size, bool), self.known)
+        result.unsettled = ~stands
+        return result
+
+    def predicted_sd(self, design: Design) -> Mapping[str, float]:
+        return predicted_by_information(self, design, "likelihood")
+
+    def cost(self, design: Design) -> tuple[float, float]:
+        if self.keeps(design) == "sums":
+            return 2e-6 + 1e-7 * self.model.basis.size, 2**23
+        sizes = self.model.derived(Blocks).sizes
+        seconds = float(np.sum(5e-3 + 1e-6 * sizes**2 + 1e-9 * sizes**3))
+        return seconds, super().cost(design)[1] + 120 * sizes.max() ** 2
 
 
 def from_sums(

@@ -16,7 +16,7 @@ from ..path import Path
 from ..progress import Progress
 from ..sums import Sums
 from .plan import MOST_STEPS, TOLERANCE, Plan
-from .run import OVERFLOW, PathRun, Run, SumsRun, bridged
+from .run import PathRun, Run, SumsRun, bridged
 
 # Brownian paths use replication numbers that no simulation has, to be independent of them all.
 _MOST_REPLICATIONS = 2**62
@@ -106,7 +106,7 @@ def simulate_sums(
     with Progress(plan.steps if progress else 0, "Simulating") as bar:
         for stop in stops:
             _advance(run, stop, bar)
-            results.append(run.sums())
+            results.append(run.kept())
     return results
 
 
@@ -137,8 +137,8 @@ def _stream(seed: int, replication: int) -> tuple[int, int]:
 def _advance(run: Run, steps: int, bar: Progress) -> None:
     for taken in run.slices(steps):
         bar.advance(taken)
-    if run.overflowed().any():
-        raise NumericalError(OVERFLOW)
+    if failures := run.failures():
+        raise NumericalError(failures[0])
 
 
 def _whole_ratio(long: float, short: float) -> int:

@@ -15,6 +15,7 @@ from ..model import Model
 from ..stencil import Layout
 from ..transition import Blocks, stationary_covariance
 from . import schemes
+from .run import PathRun, Run, SumsRun, TotalsRun
 from .steppers import (
     DenseStepper,
     EulerTotals,
@@ -93,6 +94,12 @@ class Plan:
     def frames(self) -> int:
         """After the first."""
         return -(-self.steps // self.every)
+
+    def run(self, kind: Any, seed: int, first: int, count: int) -> Run:
+        """Replications that keep their "path" or "frames", their "sums", or their "totals"."""
+        if kind == "totals" and self.euler_totals:
+            return TotalsRun(self, seed, first, count)
+        return (PathRun if kind in ("path", "frames") else SumsRun)(self, seed, first, count)
 
     def times(self) -> Floats:
         return np.minimum(np.arange(self.frames + 1) * self.every, self.steps) * self.dt

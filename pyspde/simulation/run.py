@@ -1,8 +1,10 @@
 """Runs: replications advanced in slices short enough to answer Ctrl-C and to checkpoint."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -10,10 +12,12 @@ from scipy import sparse
 from .. import noise
 from .._kernels import LANES
 from ..arrays import Floats, Mask, aligned_zeros
-from ..path import Path
+from ..path import Frames, Path
 from ..sums import Adder, Regression, Sums, pair_count
-from .plan import Plan
 from .steppers import KernelStepper
+
+if TYPE_CHECKING:
+    from .plan import Plan
 
 SLICE_SECONDS = 0.04
 # Values of noise or frames that one slice may hold.
@@ -81,6 +85,13 @@ class Run:
     def record(self, first: int, frames: Floats) -> None:
         raise NotImplementedError
 
+    def kept(self) -> Any:
+        """What `Method.batch` takes."""
+        raise NotImplementedError
+
+    def failures(self) -> dict[int, str]:
+        return dict.fromkeys(np.flatnonzero(self.overflowed()).tolist(), OVERFLOW)
+
 
 class PathRun(Run):
     def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
@@ -95,6 +106,9 @@ class PathRun(Run):
     def path(self, row: int) -> Path:
         plan = self.plan
         return Path(plan.observer.basis, plan.times(), self.frames[row], complete=plan.complete)
+
+    def kept(self) -> Frames:
+        return Frames(self.plan.times(), self.frames, self.plan.complete)
 
 
 class SumsRun(Run):
@@ -132,7 +146,7 @@ class SumsRun(Run):
                 self.adder.add(np.vstack([last, new]), sums)
         self.last[:] = frames[:, -1]
 
-    def sums(self) -> Sums:
+    def kept(self) -> Sums:
         plan = self.plan
         products = self.products.swapaxes(0, 1)
         if self.fused:
@@ -161,7 +175,7 @@ class TotalsRun(Run):
         self.plan.euler_totals.add(self.states, self.streams, steps, self.totals)
         self.done += steps
 
-    def regression(self) -> Regression:
+    def kept(self) -> Regression:
         plan = self.plan
         totals = self.totals.sum(axis=-1) * (plan.values["sigma"] ** 2 * plan.dt)
         return Regression(

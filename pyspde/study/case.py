@@ -16,10 +16,10 @@ from pyspde.study.experiment import Experiment
 from pyspde.study.manifest import CaseRecord
 from pyspde.study.settings import (
     CaseTable,
-    EstimateTable,
     SimulateTable,
     Table,
     arguments,
+    estimate_table,
     keywords,
 )
 from pyspde.study.sweep import replaced
@@ -38,7 +38,7 @@ class Case:
         checked = CaseTable(**arguments(CaseTable, settings))
         self._parameters = checked.parameters
         self._simulate = arguments(SimulateTable, checked.simulate, "simulate")
-        self._estimate = arguments(EstimateTable, checked.estimate or {}, "estimate")
+        self._estimate = arguments(estimate_table, checked.estimate or {}, "estimate")
         self._read_model(checked.model)
         if isinstance(self._simulate.get("initial"), dict):
             table = self._simulate["initial"]

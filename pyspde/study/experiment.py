@@ -4,32 +4,28 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .. import checks, theory
+from .. import checks, inference
 from ..arrays import Floats
+from ..design import Design
 from ..errors import InputError, NumericalError
-from ..inference import checked_known, estimate, ito, likelihood
-from ..inference.fit import NOT_CONVERGED, Estimates, Fit
+from ..inference.fit import NOT_CONVERGED, Fit
+from ..inference.method import Method
 from ..model import Model
-from ..path import Path
 from ..simulation import simulate
 from ..simulation.plan import Plan
-from ..simulation.run import OVERFLOW, SLICE_SECONDS, PathRun, Run, SumsRun, TotalsRun
-from ..small_steps import LARGEST_TURN, SmallSteps, clean_modes, enough_clean
-from ..sums import Regression
-from ..transition import Blocks
+from ..simulation.run import SLICE_SECONDS, Run
 
 Snapshot = dict[str, Any]
 Between = Callable[[Callable[[], Snapshot]], None]
 
 # Modes times replications in a batch, which keeps the estimator's arrays in cache.
 _BATCH_VALUES = 2**14
-# Beyond this many coupled modes, theory would take longer than most studies.
-_LARGEST_PREDICTED_BLOCK = 1300
+_BATCH_BYTES = 2**24
+MOST_PATHS = 10**6
 
 
 @dataclass(frozen=True)
@@ -45,82 +41,79 @@ class Outcome:
         self.failures[row] = reason
 
 
+class _Plugin(Method):
+    """A user's function of a model and a path."""
+
+    def __init__(self, model: Model, known: Mapping[str, float], function: Callable[..., Any]):
+        super().__init__(model, known)
+        self.function, self.name = function, getattr(function, "__name__", "")
+
+    def __call__(self, data: Any) -> Any:
+        return self.function(self.model, data)
+
+
 class Experiment:
     """Making one checks its input and is cheap. Threads may share it."""
 
     def __init__(
         self,
         model: Model,
-        parameters: Mapping[str, float],
+        parameters: Mapping[str, Any],
         *,
         seed: int,
         simulate: Mapping[str, Any],
         estimate: Mapping[str, Any],
     ) -> None:
-        self.model, self.seed, self._simulate = model, seed, simulate
-        self.plan = Plan(model, parameters, **simulate)
-        self.method = estimate.get("method", "likelihood")
-        known = estimate.get("known") or {}
-        if callable(self.method):
-            self.known = model.checked(known, partial=True)
+        self.model, self.seed = model, seed
+        settings, options = dict(simulate), dict(estimate)
+        self.paths = checks.integer("paths", settings.pop("paths", 1), most=MOST_PATHS)
+        self.plan = plan = Plan(model, parameters, **settings)
+        self.design = Design(
+            plan.values, settings, plan.every * plan.dt, plan.frames, plan.complete, self.paths
+        )
+        method, known = options.pop("method", "likelihood"), options.pop("known", None) or {}
+        if callable(method):
+            for key in options:
+                raise checks.unknown("[estimate] key", key, ("method", "known"))
+            self.method: Method = _Plugin(model, model.checked(known, partial=True), method)
         else:
-            self.known = checked_known(model, self.method, known)
-        self.names = tuple(name for name in model.parameters if name not in self.known)
+            self.method = inference.make(model, method, known, options)
+        self.keeps = self.method.keeps(self.design)
+        self.names = self.method.names
         if not self.names:
             raise InputError("known fixes every parameter. Leave at least one to estimate.")
-        self.truth = np.array([self.plan.values[name] for name in self.names])
-        if self.method == "likelihood" and not self._tries_sums:
-            model.derived(Blocks).require_dense(
-                f"At dt = {self.plan.dt:g} the fit needs the exact transition, which",
-                "Use fewer modes or a smaller dt.",
+        targets = self.method.targets(self.design)
+        self.truth = np.array([targets[name] for name in self.names])
+        # Of one replication on one core, and for each thread.
+        seconds, self._fit_memory = self.method.cost(self.design)
+        self.seconds = self.paths * plan.seconds + seconds
+        self.memory = int(plan.memory + self._fit_memory)
+
+    def path(self, replication: int) -> Any:
+        """A list of paths, if they are pooled."""
+        design, first = self.design, replication * self.paths
+        paths = [
+            simulate(
+                self.model, design.parameters, seed=self.seed, replication=r, **design.settings
             )
-
-    @cached_property
-    def _tries_sums(self) -> bool:
-        """Whether running sums are likely to do. Replications where they do not are run again."""
-        model, plan = self.model, self.plan
-        if self.method != "likelihood" or not model.couplings:
-            return not callable(self.method)
-        used = np.ones(model.basis.size, bool)
-        values = {name: np.array([value]) for name, value in plan.values.items()}
-        strengths = np.array([[abs(plan.values[name]) for name in model.couplings]])
-        turn = model.derived(SmallSteps).turn(values, strengths, plan.every * plan.dt)[0]
-        is_enough = enough_clean(model, used, clean_modes(model, used, plan.complete))
-        return bool(turn <= LARGEST_TURN and is_enough)
-
-    @property
-    def seconds(self) -> float:
-        """A rough cost of one replication on one core."""
-        size = self.model.basis.size
-        if self._tries_sums:
-            return self.plan.seconds + 2e-6 + (1e-8 if self.method == "ito" else 1e-7) * size
-        sizes = self.model.derived(Blocks).sizes
-        return self.plan.seconds + float(np.sum(5e-3 + 1e-6 * sizes**2 + 1e-9 * sizes**3))
-
-    @property
-    def memory(self) -> int:
-        """Rough bytes for each thread."""
-        if self._tries_sums:
-            return self.plan.memory + 2**23
-        sizes = self.model.derived(Blocks).sizes
-        frames = 32 * (self.plan.frames + 1) * self.model.basis.size
-        return int(self.plan.memory + frames + 120 * sizes.max() ** 2)
-
-    def path(self, replication: int) -> Path:
-        settings = {"seed": self.seed, "replication": replication, **self._simulate}
-        return simulate(self.model, self.plan.values, **settings)
+            for r in range(first, first + self.paths)
+        ]
+        return paths if self.paths > 1 else paths[0]
 
     def predicted_sd(self) -> Floats:
-        """From the exact Fisher information; NaN where that is too costly or does not exist."""
-        errors: dict[str, float] = {}
-        is_small = self.plan.blocks.sizes.max() <= _LARGEST_PREDICTED_BLOCK
-        if is_small and self.plan.noisy and not callable(self.method):
-            settings = {key: value for key, value in self._simulate.items() if key != "tolerance"}
-            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-                errors = theory.information(
-                    self.model, self.plan.values, method=self.method, known=self.known, **settings
-                ).stderr
+        """NaN where theory is too costly or does not exist."""
+        errors: Mapping[str, float] = {}
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            errors = self.method.predicted_sd(self.design)
         return np.array([errors.get(name, math.nan) for name in self.names])
+
+    @property
+    def batch(self) -> int:
+        """The replications that are simulated and fitted together."""
+        most = _BATCH_VALUES / (self.paths * self.plan.model.basis.size)
+        if self.keeps not in ("sums", "totals"):
+            most = min(most, _BATCH_BYTES / max(self._fit_memory, 1))
+        return max(1, int(min(SLICE_SECONDS / self.seconds, most)))
 
     def run(
         self,
@@ -148,9 +141,9 @@ class _Chunk:
         self.case, self.first, self.between = case, first, between
         shape = (count, len(case.names))
         self.outcome = Outcome(np.full(shape, np.nan), np.full(shape, np.nan), {})
-        # Rows before `row` have been through the sums; those in `pending` still need their path.
-        self.row = 0 if case._tries_sums else count
-        self.pending = [] if case._tries_sums else list(range(count))
+        # Rows before `row` have been through a batch; those in `pending` still need their path.
+        self.row = count if case.keeps == "path" else 0
+        self.pending = list(range(self.row))
         self.current: Run | None = None
         self.saved: Snapshot = {}
         if resume is not None:
@@ -177,81 +170,65 @@ class _Chunk:
         if self.between:
             self.between(self.snapshot)
 
-    def begin(self, run: Run) -> None:
-        self.current = run
+    def simulated(self, kind: Any, row: int, size: int) -> Run:
+        case = self.case
+        first = (self.first + row) * case.paths
+        self.current = run = case.plan.run(kind, case.seed, first, size * case.paths)
         if self.saved:
             run.restore(self.saved)
             self.saved = {}
+        for _ in run.slices():
+            self.pause()
+        return run
 
     def finish(self) -> Outcome:
-        case, count = self.case, len(self.outcome.estimate)
-        batch = max(
-            1, int(min(SLICE_SECONDS / case.seconds, _BATCH_VALUES / case.plan.model.basis.size))
-        )
+        count = len(self.outcome.estimate)
         with np.errstate(all="ignore"):
             while self.row < count:
-                size = min(batch, count - self.row)
-                self.by_sums(size)
+                size = min(self.case.batch, count - self.row)
+                self.by_batch(size)
                 self.row += size
             while self.pending:
                 self.by_path(self.pending[0])
                 del self.pending[0]
         return self.outcome
 
-    def by_sums(self, size: int) -> None:
+    def by_batch(self, size: int) -> None:
         case, outcome = self.case, self.outcome
-        kind = TotalsRun if case.method == "ito" and case.plan.euler_totals else SumsRun
-        self.begin(run := kind(case.plan, case.seed, self.first + self.row, size))
-        for _ in run.slices():
-            self.pause()
-        overflowed = run.overflowed()
-        if overflowed.all():
-            for row in range(size):
-                outcome.fail(self.row + row, OVERFLOW)
-            return
-        result, stands = self.estimates(run)
-        rows = slice(self.row, self.row + size)
-        outcome.estimate[rows], outcome.stderr[rows] = result.values, result.stderr
-        problems = dict.fromkeys(np.flatnonzero(~result.converged).tolist(), NOT_CONVERGED)
-        problems |= result.problems | dict.fromkeys(np.flatnonzero(overflowed).tolist(), OVERFLOW)
-        self.pending += (self.row + np.flatnonzero(~stands & ~overflowed)).tolist()
-        for row, reason in problems.items():
-            if stands[row] or overflowed[row]:
-                outcome.fail(self.row + row, reason)
-
-    def estimates(self, run: TotalsRun | SumsRun) -> tuple[Estimates, Any]:
-        case = self.case
-        if isinstance(run, TotalsRun):
-            regression = run.regression()
-        elif case.method == "ito":
-            regression = Regression.of(run.sums(), case.model.spectrum(case.known))
-        else:
-            return likelihood.from_sums(
-                run.sums(), np.ones(case.model.basis.size, bool), case.known
-            )
-        result = ito.fit(case.model, regression, case.known)
-        return result, result.converged
+        # Totals are not kept by path, so they cannot be pooled.
+        kind = "sums" if case.keeps == "totals" and case.paths > 1 else case.keeps
+        run = self.simulated(kind, self.row, size)
+        failures = {row // case.paths: reason for row, reason in run.failures().items()}
+        if len(failures) < size:
+            kept = run.kept()
+            result = case.method.batch(kept.pooled(case.paths) if case.paths > 1 else kept)
+            rows = slice(self.row, self.row + size)
+            outcome.estimate[rows], outcome.stderr[rows] = result.values, result.stderr
+            again = set() if result.unsettled is None else set(np.flatnonzero(result.unsettled))
+            self.pending += sorted(self.row + int(row) for row in again - failures.keys())
+            is_sound = result.converged & np.isfinite(result.values).all(axis=1)
+            problems = dict.fromkeys(np.flatnonzero(~is_sound).tolist(), NOT_CONVERGED)
+            problems |= result.problems
+            failures = {row: why for row, why in problems.items() if row not in again} | failures
+        for row, reason in failures.items():
+            outcome.fail(self.row + row, reason)
 
     def by_path(self, row: int) -> None:
         case = self.case
         try:
             checks.fits_in_memory(
-                32 * case.plan.frames * case.model.basis.size,
+                32 * case.paths * case.plan.frames * case.model.basis.size,
                 "The path, which this fit needs,",
                 "Use fewer steps, or raise `every`.",
             )
         except InputError as error:
             return self.outcome.fail(row, str(error))
-        self.begin(run := PathRun(case.plan, case.seed, self.first + row, 1))
-        for _ in run.slices():
-            self.pause()
-        if run.overflowed().any():
-            return self.outcome.fail(row, OVERFLOW)
+        run: Any = self.simulated("path", row, 1)
+        for reason in run.failures().values():
+            return self.outcome.fail(row, reason)
         try:
-            if callable(case.method):
-                answer = case.method(case.model, run.path(0))
-            else:
-                answer = estimate(case.model, run.path(0), method=case.method, known=case.known)
+            paths = [run.path(index) for index in range(case.paths)]
+            answer = case.method(paths if case.paths > 1 else paths[0])
             self.outcome.estimate[row], self.outcome.stderr[row] = _columns(answer, case.names)
         except (InputError, NumericalError) as error:
             self.outcome.fail(row, str(error))

@@ -63,12 +63,11 @@ class SimulateTable:
     every: int = 1
     modes: Any = None
     tolerance: float = 1e-4
+    paths: int = 1
 
 
-@dataclass
-class EstimateTable:
-    method: Any = "likelihood"
-    known: Table | None = None
+def estimate_table(method: Any = "likelihood", known: Table | None = None, **options: Any) -> None:
+    """The method checks its own options."""
 
 
 def read(path: Path) -> tuple[str, Table]:

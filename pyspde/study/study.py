@@ -23,7 +23,7 @@ from pyspde.study.settings import StudyTable, Table, arguments, plain, read
 from pyspde.study.sweep import expand
 
 if TYPE_CHECKING:
-    import pyspde
+    pass
 
 MOST_REPLICATIONS = 2**31 - 1
 
@@ -89,8 +89,11 @@ class Study:
         """
         return run(lambda: self, Path(out), threads=threads, comm=comm, shard=shard)
 
-    def replay(self, case: int = 0, replication: int = 0) -> pyspde.Path:
-        """The very path that a replication of a case is estimated from. Both count from 0."""
+    def replay(self, case: int = 0, replication: int = 0) -> Any:
+        """The very path that a replication of a case is estimated from. Both count from 0.
+
+        Where a replication pools several paths, it is a list of them.
+        """
         case = integer("case", case, least=0, most=len(self.cases) - 1)
         last = self.manifest.replications - 1
         replication = integer("replication", replication, least=0, most=last)

@@ -2,16 +2,17 @@
 
 pip install ".[benchmark]"
 python scripts/benchmarks study     # PYSPDE_SIMD=avx2 times another SIMD level
-python scripts/benchmarks fit
-python scripts/benchmarks field
 """
 
 import argparse
 import importlib
 import os
+import pathlib
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("benchmark", choices=["study", "fit", "field"])
+files = sorted(pathlib.Path(__file__).parent.glob("[a-z]*.py"))
+names = [file.stem for file in files if "\ndef main(" in file.read_text()]
+parser.add_argument("benchmark", choices=names)
 parser.add_argument("--rounds", type=int, default=3, help="the least time of these counts")
 parser.add_argument("--cores", type=int, default=1)
 arguments = parser.parse_args()

@@ -125,7 +125,7 @@ def test_a_fit_says_when_it_sits_on_a_bound():
 
 
 def test_a_fit_says_when_it_did_not_converge(monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_EVALUATIONS", 1)
+    monkeypatch.setitem(scoring.maximise.__kwdefaults__, "evaluations", 1)
     fit = pyspde.estimate(gyre(), exact_record(gyre(), np.arange(300.0))[1])
     assert not fit.converged
     assert "DID NOT CONVERGE" in str(fit)

@@ -1,17 +1,15 @@
-"""Ready models. Noise amplitude is sigma * eigenvalue**-gamma; `gamma=None` estimates gamma."""
+"""Linear equations with additive noise."""
 
 from functools import partial
 
 import numpy as np
 
-from . import flows
-from .arrays import Floats
-from .basis import AXES, Basis
-from .errors import InputError
-from .model import Model, Term
-from .operators import Operator
-
-__all__ = ["advection_diffusion", "heat"]
+from .. import flows
+from ..arrays import Floats
+from ..basis import AXES, Basis
+from ..errors import InputError
+from ..model import Model, Term
+from ..operators import Operator
 
 
 def _laplacian(basis: Basis) -> Floats:
