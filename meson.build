@@ -33,6 +33,7 @@ widths = {'baseline': 2, 'avx2': 4, 'avx512': 8}
 interface = files('fortran/kernels.f90')
 sources = interface + files(
   'fortran/advection.f90',
+  'fortran/diagonal.f90',
   'fortran/fused.f90',
   'fortran/interleaved.f90',
   'fortran/random.f90',

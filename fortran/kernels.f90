@@ -6,8 +6,8 @@ module kernels
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
    private
-   public :: sizes, seed, words, normals, advection, advance, advance_euler_totals, &
-             sum_frames, sum_series
+   public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
+             advance_euler_totals, sum_frames, sum_series
 
 contains
 
@@ -109,6 +109,29 @@ contains
          states(:, path) = frames(halo + 1:halo + n, 1)
       end do
    end subroutine advance
+
+   !> `run_diagonal` for each state. `change`, `spread` and `given` serve all paths, or have a part
+   !> for each. `work` has n + 1024 values.
+   subroutine advance_diagonal(change, spread, given, substeps, noisy, steps, start, window, &
+                               states, streams, places, scales, kept, sums, work, n, nc, pc, &
+                               nd, pd, ng, pg, paths, ns, nm, nk, windows, nw)
+      use spde_diagonal, only: piece, run_diagonal
+      integer(int64), intent(in) :: n, nc, pc, nd, pd, ng, pg, paths, ns, nm, nk, windows, nw
+      integer(int64), intent(in) :: substeps, noisy, steps, start, window, places(nm)
+      real(real64), intent(in) :: change(n, nc, pc), spread(n, nd, pd), given(n, ng, pg), scales(nm)
+      integer(int64), intent(inout) :: streams(ns, paths)
+      real(real64), intent(inout) :: states(n, paths), kept(nm, nk, paths), work(nw)
+      real(real64), intent(inout) :: sums(n, 3, windows, paths)
+      !f2py threadsafe
+      integer(int64) :: path
+
+      do path = 1, paths
+         call run_diagonal(n, change(:, :, min(path, pc)), spread(:, :, min(path, pd)), &
+                           given(:, :, min(path, pg)), noisy /= 0, substeps, steps, start, window, &
+                           streams(:, path), states(:, path), work(piece + 1:), work(:piece), &
+                           sums(:, :, :, path), places, scales, kept(:, :, path))
+      end do
+   end subroutine advance_diagonal
 
    subroutine advance_euler_totals(indices, values, rates, active, steps, states, streams, &
                                    totals, frames, noise, ni, nv, n, paths, ns, width, nt)

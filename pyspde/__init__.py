@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import flows as flows
     from . import initial as initial
     from . import models as models
+    from . import profiles as profiles
     from . import theory as theory
     from .basis import Basis as Basis
     from .errors import InputError as InputError
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     __version__: str
 
 # Loaded on first use, so that `import pyspde` and `pyspde --help` are quick.
-_MODULES = ("flows", "initial", "models", "plots", "theory")
+_MODULES = ("flows", "initial", "models", "plots", "profiles", "theory")
 _HOMES = {
     "Basis": "basis",
     "FieldFit": "measured",

@@ -26,6 +26,9 @@ class Model:
     `terms` maps each parameter's name to a function of a basis, which returns the term's diagonal,
     its matrix or a LinearOperator. Being a function, a term can be built with more modes than are
     observed. `gamma=None` makes gamma a parameter. `nonnegative` names parameters bounded by zero.
+
+    `amplitudes`, also a function of a basis, multiplies each mode's noise. With a `hurst` index
+    other than 1/2 the modes of W are fractional Brownian motions, and the terms must be diagonal.
     """
 
     def __init__(
@@ -35,6 +38,8 @@ class Model:
         *,
         gamma: float | None = 0.0,
         nonnegative: Collection[str] = (),
+        amplitudes: Callable[[Basis], Floats] | None = None,
+        hurst: float = 0.5,
     ) -> None:
         if not isinstance(basis, Basis):
             raise InputError(
@@ -50,13 +55,20 @@ class Model:
                 f"gamma = {gamma} gives the constant mode infinite noise, as its eigenvalue is 0. "
                 "Use gamma = 0, or constant = false."
             )
-        self.basis = basis
+        if not 0 < checks.number("hurst", hurst) < 1:
+            raise InputError(f"hurst = {hurst} is out of range. Give a number between 0 and 1.")
+        self.basis, self.amplitudes, self.hurst = basis, amplitudes, float(hurst)
         self.terms = dict(terms)
         self.gamma = None if gamma is None else self._checked_gamma(gamma)
         self.nonnegative = frozenset({*nonnegative, "gamma", "sigma"})
         self.parameters = (*terms, *(["gamma"] if gamma is None else []), "sigma")
         self._resized: dict[Basis, Model] = {}
         self._derived: dict[Any, Any] = {}
+        if hurst != 0.5 and self.couplings:
+            raise InputError(
+                f"hurst = {hurst} needs modes that do not interact, and "
+                f"{next(iter(self.couplings))} couples them. Leave it out, or use hurst = 0.5."
+            )
 
     def __repr__(self) -> str:
         return f"Model({', '.join(self.parameters)}; {self.basis})"
@@ -67,13 +79,20 @@ class Model:
             return self
         if basis not in self._resized:
             self._resized[basis] = Model(
-                basis, self.terms, gamma=self.gamma, nonnegative=self.nonnegative
+                basis,
+                self.terms,
+                gamma=self.gamma,
+                nonnegative=self.nonnegative,
+                amplitudes=self.amplitudes,
+                hurst=self.hurst,
             )
         return self._resized[basis]
 
     @property
     def family(self) -> str:
         """What decides the methods that apply."""
+        if self.hurst != 0.5:
+            return "fractional"
         return "coupled" if self.couplings else "diagonal"
 
     def derived(self, make: Callable[["Model"], T]) -> T:
@@ -159,6 +178,17 @@ class Model:
         return operators.combined(factors, list(self.couplings.values()), self.basis.size)
 
     def spectrum(self, values: Mapping[str, Any]) -> Floats:
-        """eigenvalue**-gamma: each mode's noise amplitude at sigma = 1."""
+        """Each mode's noise amplitude at sigma = 1."""
         gamma = values["gamma"] if self.gamma is None else self.gamma
-        return np.asarray(np.exp(np.multiply.outer(-gamma, self.log_eigenvalues)))
+        return np.asarray(np.exp(np.multiply.outer(-gamma, self.log_eigenvalues)) * self._factors)
+
+    @cached_property
+    def _factors(self) -> Floats | float:
+        if self.amplitudes is None:
+            return 1.0
+        factors = checks.finite_array("amplitudes", self.amplitudes(self.basis))
+        if factors.shape != (self.basis.size,) or factors.min() <= 0:
+            raise InputError(
+                f"amplitudes must be {self.basis.size} positive numbers. Give one for each mode."
+            )
+        return factors

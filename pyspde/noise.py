@@ -5,10 +5,15 @@ import numpy as np
 from ._kernels import LANES, STREAM_SIZE, kernels
 from .arrays import Floats, Ints
 
+# Purposes with streams of their own, independent of the steps' noise.
+PARAMETERS, FRACTIONAL = (1,), (2,)
 
-def streams(seed: int, first: int, count: int) -> Ints:
+
+def streams(seed: int, first: int, count: int, purpose: tuple[int, ...] = ()) -> Ints:
     """Generator states, (replication, word), for `count` replications from `first`."""
-    key = np.random.SeedSequence(seed).generate_state(3, np.uint64).view(np.int64)
+    key = (
+        np.random.SeedSequence(seed, spawn_key=purpose).generate_state(3, np.uint64).view(np.int64)
+    )
     states = np.zeros((count, STREAM_SIZE), np.int64)
     kernels.seed(key, first, states.T)
     return states

@@ -23,8 +23,9 @@ _CHUNK = 2**21
 class Sums:
     """For each mode, sums over time of products of [u, each coupling term of u, change in u].
 
-    `products` is (replication, step length, pair, mode), with pairs in the order (0,0), (0,1), ...,
-    (1,1), ... `counts` says how many steps have each length in `steps`.
+    `products` is (replication, group, pair, mode), with pairs in the order (0,0), (0,1), ...,
+    (1,1), ... A group is `counts` steps of one length, in `steps`, whose mean time is in `times`.
+    `starts`, (replication, mode), is the first frame's squares, added over the `paths` pooled.
     """
 
     model: Model
@@ -32,6 +33,9 @@ class Sums:
     counts: Floats
     products: Floats
     complete: bool
+    times: Floats
+    starts: Floats
+    paths: int = 1
 
     def __repr__(self) -> str:
         return f"Sums({self.counts.sum():.0f} steps of {self.model.basis.size} modes)"
@@ -41,25 +45,38 @@ class Sums:
         return float(self.steps @ self.counts)
 
     def product(self, first: int, second: int) -> Floats:
-        """(replication, step length, mode). Series 0 is u, and series -1 its change."""
+        """(replication, group, mode). Series 0 is u, and series -1 its change."""
         count = series_count(self.model)
         low, high = sorted((first % count, second % count))
         return self.products[:, :, low * count - low * (low + 1) // 2 + high]
 
     def of_rows(self, rows: Ints) -> "Sums":
-        return replace(self, products=self.products[rows])
+        return replace(self, products=self.products[rows], starts=self.starts[rows])
 
     def of_modes(self, modes: Ints) -> "Sums":
-        return replace(self, products=self.products.take(modes, axis=-1))
+        return replace(
+            self, products=self.products.take(modes, axis=-1), starts=self.starts[:, modes]
+        )
 
     def pooled(self, paths: int) -> "Sums":
         """With each `paths` consecutive replications added together."""
         products = self.products.reshape(-1, paths, *self.products.shape[1:]).sum(1)
-        return replace(self, products=products, counts=paths * self.counts)
+        starts = self.starts.reshape(len(products), paths, -1).sum(1)
+        return replace(
+            self, products=products, counts=paths * self.counts, starts=starts, paths=paths
+        )
 
     @classmethod
-    def of(cls, model: Model, paths: Sequence[Path]) -> "Sums":
+    def of(cls, model: Model, paths: Sequence[Path], edges: Floats | None = None) -> "Sums":
+        """Steps on either side of any of the times `edges` are kept in different groups."""
         steps, groups = step_groups([path.times for path in paths])
+        middles = np.concatenate([(path.times[1:] + path.times[:-1]) / 2 for path in paths])
+        joined = np.concatenate(groups)
+        if edges is not None:
+            keys = np.searchsorted(edges, middles) * len(steps) + joined
+            keys, joined = np.unique(keys, return_inverse=True)
+            steps = steps[keys % len(steps)]
+            groups = np.split(joined, np.cumsum([len(group) for group in groups])[:-1])
         checks.fits_in_memory(
             100 * len(steps) * pair_count(model) * model.basis.size,
             f"A record with {len(steps):,} different time steps",
@@ -68,12 +85,21 @@ class Sums:
         adder = model.derived(Adder)
         products = aligned_zeros(len(steps), pair_count(model), adder.layout.size)
         for path, group in zip(paths, groups, strict=True):
-            edges = [0, *np.flatnonzero(np.diff(group)) + 1, len(group)]
-            for start, stop in pairwise(edges):
+            for start, stop in pairwise([0, *np.flatnonzero(np.diff(group)) + 1, len(group)]):
                 adder.add(path.coefficients[start : stop + 1], products[group[start]])
-        counts = np.bincount(np.concatenate(groups)).astype(float)
+        counts = np.bincount(joined).astype(float)
         ordered = products.take(adder.layout.places, axis=-1)
-        return cls(model, steps, counts, ordered[None], all(path.complete for path in paths))
+        times = np.bincount(joined, middles) / counts
+        starts = np.sum([path.coefficients[:1] ** 2 for path in paths], axis=0)
+        complete = all(path.complete for path in paths)
+        return cls(model, steps, counts, ordered[None], complete, times, starts, len(paths))
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Asks a run for sums in groups of so many frames."""
+
+    frames: int
 
 
 def series_count(model: Model) -> int:

@@ -17,7 +17,7 @@ LAYERS = [
     {"cli"},
     {"study", "report", "plots", "figures", "measured", "observations"},
     {"simulation", "inference"},
-    {"models", "theory", "hidden", "small_steps", "transition", "kronecker"},
+    {"models", "theory", "hidden", "small_steps", "transition", "kronecker", "fractional"},
     {"model", "flows", "path", "fields", "sums", "noise", "initial", "advection", "stencil"}
     | {"design", "profiles"},
 ]

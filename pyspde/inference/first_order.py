@@ -131,7 +131,8 @@ def _start(likelihood: FirstOrder) -> Floats:
     values = by_name([], np.zeros((len(sums.products), 0)), known)
     if "gamma" in likelihood.names:
         centred = likelihood.log_eigenvalues - likelihood.log_eigenvalues.mean()
-        slope = (np.log(sums.product(-1, -1).sum(1)) * centred).sum(-1) / (centred**2).sum()
+        own = model.spectrum({"gamma": 0.0})[likelihood.modes] ** 2
+        slope = (np.log(sums.product(-1, -1).sum(1) / own) * centred).sum(-1) / (centred**2).sum()
         values["gamma"] = np.nan_to_num(-slope / 2, posinf=0, neginf=0).clip(0, 10)
     regression = Regression.of(sums, model.spectrum(values), likelihood.modes)
     values |= dict(zip(regression.names, ito.solve(regression, known)[0].T, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import operators, theory
+from .. import operators, profiles, theory
 from ..arrays import Floats
 from ..design import Design
 from ..errors import InputError
@@ -48,13 +48,17 @@ class Method:
         raise NotImplementedError
 
     def targets(self, design: Design) -> Mapping[str, Any]:
-        """The true value of each of `names`."""
-        if varying := [name for name in design.varying if name in self.names]:
-            raise InputError(
-                f'{varying[0]} varies in time, and method = "{self.name}" takes it for a '
-                'constant. Use "local", "sieve" or "filter".'
-            )
-        return design.parameters
+        """The true value of each of `names`: a number, or a random `profiles.Value`."""
+        targets = dict(design.parameters)
+        for name in design.varying:
+            value = targets[name]
+            if not (isinstance(value, profiles.Gaussian) and value.is_constant):
+                raise InputError(
+                    f'{name} varies in time, and method = "{self.name}" takes it for a constant. '
+                    'Use "local", "sieve" or "filter".'
+                )
+            targets[name] = profiles.Value(value, 0)
+        return targets
 
     def predicted_sd(self, design: Design) -> Mapping[str, float]:
         """From theory, for those of `names` that have any."""

@@ -24,7 +24,7 @@ _MOST_REPLICATIONS = 2**62
 
 def simulate(
     model: Model,
-    parameters: Mapping[str, float],
+    parameters: Mapping[str, Any],
     *,
     dt: float,
     steps: int | None = None,
@@ -41,6 +41,7 @@ def simulate(
 ) -> Path:
     """One path of the model, observed every `dt` for `steps` steps, or until time `duration`.
 
+    A parameter may be a function of time: see `pyspde.profiles`.
     Each `seed` and `replication` has its own random stream. `initial` is None for zero,
     "stationary", a function of (x, y), a field or coefficients.
 
@@ -82,7 +83,7 @@ def simulate(
 
 def simulate_sums(
     model: Model,
-    parameters: Mapping[str, float],
+    parameters: Mapping[str, Any],
     *,
     dt: float,
     checkpoints: Sequence[int],

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .. import checks, noise
+from .. import checks, noise, profiles
 from .. import initial as initial_states
 from ..arrays import Floats, Ints
 from ..errors import InputError
 from ..model import Model
 from ..stencil import Layout
+from ..sums import Windows
 from ..transition import Blocks, stationary_covariance
 from . import schemes
+from .diagonal import DiagonalStepper
 from .run import PathRun, Run, SumsRun, TotalsRun
 from .steppers import (
     DenseStepper,
@@ -35,7 +37,7 @@ class Plan:
     def __init__(
         self,
         model: Model,
-        parameters: Mapping[str, float],
+        parameters: Mapping[str, Any],
         *,
         dt: float,
         steps: int,
@@ -49,7 +51,14 @@ class Plan:
         if not isinstance(model, Model):
             raise InputError(f"model = {model!r} is not a Model. Make one with pyspde.models.")
         self.observer = model
+        self.profiles: dict[str, Any] = {}
+        if isinstance(parameters, Mapping):
+            self.profiles = {name: value for name, value in parameters.items() if callable(value)}
+            at_start = {name: float(self.profile(name, np.zeros(1))[0]) for name in self.profiles}
+            parameters = {**parameters, **at_start}
+        # At time 0.
         self.values = model.checked(parameters)
+        self.tolerance = tolerance
         self.dt = checks.positive("dt", dt)
         self.steps = checks.integer("steps", steps, most=MOST_STEPS)
         self.every = min(checks.integer("every", every), self.steps)
@@ -64,7 +73,7 @@ class Plan:
             )
         self.model = model.on(basis)
         self.complete = self.model is model
-        self.noisy = self.values["sigma"] > 0
+        self.noisy = self.values["sigma"] > 0 or "sigma" in self.profiles
         spectrum = self.model.spectrum(self.values) if self.noisy else np.ones(basis.size)
         with np.errstate(over="ignore", invalid="ignore"):
             self.drift = schemes.Drift(
@@ -83,6 +92,7 @@ class Plan:
                 f"steps, past the limit of {MOST_STEPS:,} in all. Use fewer modes or less time."
             )
         self.stationary = initial_states.is_stationary(initial)
+        self._check_variation(driven)
         self.mean = initial_states.coefficients(basis, initial, model.basis)
         if self.stationary:
             self.blocks.require_dense('initial = "stationary"', "Start at zero; discard a run-in.")
@@ -90,13 +100,45 @@ class Plan:
             if not self.drift.surely_decays():
                 _ = self._stationary_roots
 
+    def _check_variation(self, driven: bool) -> None:
+        random = [name for name, p in self.profiles.items() if isinstance(p, profiles.Gaussian)]
+        is_fractional = self.model.hurst != 0.5
+        what = "fractional noise" if is_fractional else "parameters that vary in time"
+        if driven and (is_fractional or self.profiles):
+            raise InputError(f"A simulation with {what} cannot follow given noise. Leave it out.")
+        if is_fractional and (self.profiles or self.stationary):
+            raise InputError(
+                "Fractional noise needs constant parameters and a given initial state. "
+                "For a stationary record, start at zero and discard a run-in."
+            )
+        if self.profiles and self.model.couplings:
+            raise InputError(
+                f"{next(iter(self.profiles))} varies in time, which needs modes that do not "
+                "interact. Give it a number."
+            )
+        if "gamma" in self.profiles or "sigma" in random or len(random) > 1:
+            raise InputError(
+                "gamma must be constant, and only one parameter, of the drift, may be random. "
+                "Give the others as numbers."
+            )
+        if random or is_fractional:
+            checks.fits_in_memory(self.memory, f"steps = {self.steps:,} with {what}", "Use fewer.")
+        for name in self.profiles:
+            self.profile(name, np.linspace(0, self.dt * self.steps, 1025))
+
+    def profile(self, name: str, times: Floats) -> Floats:
+        least = 0 if name in self.observer.nonnegative else -np.inf
+        return profiles.evaluate(name, self.profiles[name], times, least)
+
     @property
     def frames(self) -> int:
         """After the first."""
         return -(-self.steps // self.every)
 
     def run(self, kind: Any, seed: int, first: int, count: int) -> Run:
-        """Replications that keep their "path" or "frames", their "sums", or their "totals"."""
+        """Replications that keep their "path" or "frames", "sums", "totals" or `Windows`."""
+        if isinstance(kind, Windows):
+            return SumsRun(self, seed, first, count, kind.frames)
         if kind == "totals" and self.euler_totals:
             return TotalsRun(self, seed, first, count)
         return (PathRun if kind in ("path", "frames") else SumsRun)(self, seed, first, count)
@@ -106,13 +148,22 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return self.steps * self.scheme.seconds
+        return self.steps * self.scheme.seconds * (8 if self._drawn_ahead else 1)
+
+    @property
+    def _drawn_ahead(self) -> int:
+        """Values that a replication draws before it starts."""
+        if self.model.hurst != 0.5:
+            return self.steps * self.model.basis.size
+        random = (p for p in self.profiles.values() if isinstance(p, profiles.Gaussian))
+        return self.steps * sum(not profile.is_constant for profile in random)
 
     @property
     def memory(self) -> int:
         """Bytes, but for stored frames."""
         is_dense = self.scheme.name == "dense" or self.stationary
-        return int(500 * self.model.basis.size + is_dense * 64 * np.sum(self.blocks.sizes**2))
+        dense = is_dense * 64 * np.sum(self.blocks.sizes**2)
+        return int(500 * self.model.basis.size + dense + 80 * self._drawn_ahead)
 
     @cached_property
     def observed(self) -> Ints:
@@ -121,6 +172,8 @@ class Plan:
     @cached_property
     def stepper(self) -> Stepper:
         layout, drift, scheme = Layout(self.model.basis), self.drift, self.scheme
+        if not self.model.couplings and scheme.order == 1:
+            return DiagonalStepper(layout, self)
         if scheme.name == "dense":
             return DenseStepper(layout, drift, self.blocks, self.values, self.observed, self.noisy)
         if sparse.issparse(drift.coupling):
@@ -151,8 +204,10 @@ class Plan:
     def start(self, streams: Ints) -> Floats:
         """Initial coefficients, (replication, simulated mode)."""
         start = np.tile(self.mean, (len(streams), 1))
-        if self.stationary and self.noisy:
+        if self.stationary and self.values["sigma"]:
             draws = noise.normals(streams, 1, len(self.mean))[:, 0]
+            if not self.model.couplings:
+                return draws * (self.drift.amplitudes / np.sqrt(-2 * self.drift.diagonal))
             for modes, root in zip(self.blocks.modes, self._stationary_roots, strict=True):
                 # One product for each replication, so that its bits do not depend on the batch.
                 start[:, modes] = (root @ draws.take(modes, axis=1)[..., None])[..., 0]

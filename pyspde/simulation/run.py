@@ -14,6 +14,7 @@ from .._kernels import LANES
 from ..arrays import Floats, Mask, aligned_zeros
 from ..path import Frames, Path
 from ..sums import Adder, Regression, Sums, pair_count
+from .diagonal import DiagonalStepper
 from .steppers import KernelStepper
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Run:
     """Replications of a plan, which are handed frame by frame to `record`."""
 
     def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
-        self.plan, self.stepper = plan, plan.stepper
+        self.plan, self.stepper = plan, plan.stepper.for_run(seed, first, count)
         self.streams = noise.streams(seed, first, count)
         start = plan.start(self.streams)
         self.states = self.stepper.layout.spread(start / self.stepper.scales)
@@ -46,6 +47,8 @@ class Run:
         # This depends on the plan alone, as BLAS may round by the shape of a slice.
         self.timely = max(1, int(SLICE_SECONDS * plan.scheme.substeps / plan.scheme.seconds))
         self.roomy = max(1, _SLICE_VALUES // (self.stepper.layout.size * plan.scheme.draws))
+        if plan.profiles:
+            self.timely = min(self.timely, self.roomy)
 
     def snapshot(self) -> dict[str, Any]:
         return {"done": np.array(self.done), **{k: v.copy() for k, v in self.arrays.items()}}
@@ -69,7 +72,7 @@ class Run:
     def _slice(self, stop: int) -> None:
         frame, into_frame = divmod(self.done, self.stride)
         room = min(self.timely, stop - self.done)
-        if self.given or not isinstance(self.stepper, KernelStepper):
+        if self.given or not isinstance(self.stepper, KernelStepper | DiagonalStepper):
             room = min(room, self.roomy)
         frames, stride = min(room // self.stride, self.roomy), self.stride
         if into_frame or not frames:
@@ -77,7 +80,7 @@ class Run:
         kept = np.empty((len(self.states), frames, len(self.plan.observed)))
         end = self.done + frames * stride
         given = self.given(self.done, end) if self.given else None
-        self.stepper.advance(self.states, self.streams, stride, kept, given)
+        self.stepper.advance(self.states, self.streams, self.done, stride, kept, given)
         self.done = end
         if end % self.stride == 0 or end == self.total:
             self.record(frame + 1, kept)
@@ -112,53 +115,69 @@ class PathRun(Run):
 
 
 class SumsRun(Run):
-    """Keeps each mode's sums, and no path."""
+    """Keeps each mode's sums, and no path: in all, or for each `window` of so many frames."""
 
-    def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
+    def __init__(self, plan: Plan, seed: int, first: int, count: int, window: int = 0) -> None:
         super().__init__(plan, seed, first, count)
         model, stepper = plan.observer, self.stepper
-        self.lengths = 1 + (self.total % self.stride > 0)
-        self.fused = None
-        if (
-            isinstance(stepper, KernelStepper)
-            and self.stride <= self.timely
-            and self.lengths == 1
-            and all(map(sparse.issparse, model.couplings.values()))
-        ):
-            self.fused = stepper
+        self.whole, rest = divmod(self.total, self.stride)
+        self.window = window or self.whole
+        # A last frame that comes early has a group of its own.
+        groups = -(-self.whole // self.window) + (rest > 0)
+        is_sparse = all(map(sparse.issparse, model.couplings.values()))
+        self.fused = (self.stride <= self.timely and not rest) and (
+            isinstance(stepper, DiagonalStepper)
+            or (isinstance(stepper, KernelStepper) and is_sparse and groups == 1)
+        )
         self.adder = model.derived(Adder)
         size = (stepper if self.fused else self.adder).layout.size
-        self.products = aligned_zeros(self.lengths, count, pair_count(model), size)
+        self.products = aligned_zeros(count, groups, pair_count(model), size)
         self.last = self.start.copy()
         self.arrays |= {"products": self.products, "last": self.last}
 
     def _slice(self, stop: int) -> None:
+        stepper, states, streams, stride = self.stepper, self.states, self.streams, self.stride
+        frames = min(self.timely, stop - self.done) // stride
         if not self.fused:
-            return super()._slice(stop)
-        frames = min(self.timely, stop - self.done) // self.stride
-        self.fused.add_sums(self.states, self.streams, frames, self.stride, self.products[0])
-        self.done += frames * self.stride
+            edge = (self.done // stride // self.window + 1) * self.window * stride
+            return super()._slice(min(stop, edge))
+        if isinstance(stepper, DiagonalStepper):
+            stepper.add_sums(states, streams, self.done, frames, stride, self.products, self.window)
+        elif isinstance(stepper, KernelStepper):
+            stepper.add_sums(states, streams, frames, stride, self.products[:, 0])
+        self.done += frames * stride
 
     def record(self, first: int, frames: Floats) -> None:
-        is_short = int(self.done % self.stride > 0)
+        group = -1 if self.done % self.stride else (first - 1) // self.window
         with np.errstate(over="ignore", invalid="ignore"):
-            for last, new, sums in zip(self.last, frames, self.products[is_short], strict=True):
+            for last, new, sums in zip(self.last, frames, self.products[:, group], strict=True):
                 self.adder.add(np.vstack([last, new]), sums)
         self.last[:] = frames[:, -1]
 
     def kept(self) -> Sums:
-        plan = self.plan
-        products = self.products.swapaxes(0, 1)
+        plan, products = self.plan, self.products
         if self.fused:
-            scales = self.stepper.scales[plan.observed]
+            products = products.take(self.stepper.places, axis=-1)
             with np.errstate(over="ignore"):
-                products = products.take(self.stepper.places, axis=-1) * scales**2
+                products *= self.stepper.scales[plan.observed] ** 2
         else:
             products = products.take(self.adder.layout.places, axis=-1)
         whole, rest = divmod(self.done // plan.scheme.substeps, plan.every)
-        lengths = 1 + (rest > 0)
-        steps, counts = np.array([[plan.every * plan.dt, rest * plan.dt], [whole, 1]])[:, :lengths]
-        return Sums(plan.observer, steps, counts, products[:, :lengths], plan.complete)
+        edges = np.append(np.arange(0.0, whole, self.window), whole)
+        counts, steps = np.diff(edges), np.full(len(edges) - 1, plan.every * plan.dt)
+        times = (edges[:-1] + counts / 2) * steps
+        if rest:
+            counts, steps = np.append(counts, 1), np.append(steps, rest * plan.dt)
+            times = np.append(times, (whole * plan.every + rest / 2) * plan.dt)
+        return Sums(
+            plan.observer,
+            steps,
+            counts,
+            products[:, : len(steps)],
+            plan.complete,
+            times,
+            self.start**2,
+        )
 
 
 class TotalsRun(Run):

@@ -38,17 +38,28 @@ class Stepper:
         self.layout, self.scales, self.observed, self.noisy = layout, scales, observed, noisy
         self.places = layout.places[observed]
 
+    def for_run(self, seed: int, first: int, count: int) -> "Stepper":
+        """With whatever these replications draw before they start."""
+        return self
+
     def advance(
-        self, states: Floats, streams: Ints, stride: int, kept: Floats, given: Floats | None
+        self,
+        states: Floats,
+        streams: Ints,
+        start: int,
+        stride: int,
+        kept: Floats,
+        given: Floats | None,
     ) -> None:
         """Fill `kept`, (replication, frame, mode), taking `stride` sub-steps for each frame.
 
+        `start` sub-steps have been taken.
         `given`, (sub-step, mode), replaces the draws that stand for the Brownian increments.
         """
         raise NotImplementedError
 
 
-def _scaled_step(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Operator, Floats]:
+def scaled_step(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Operator, Floats]:
     """The diagonal and the coupling of the scheme's matrix M, and the scales."""
     step = drift.dt / scheme.substeps
     diagonal, weights, variances = step * drift.diagonal, np.full_like(drift.diagonal, step), step
@@ -71,7 +82,7 @@ class KernelStepper(Stepper):
         noisy: bool,
         observer: Model,
     ) -> None:
-        diagonal, coupling, scales = _scaled_step(drift, scheme, noisy)
+        diagonal, coupling, scales = scaled_step(drift, scheme, noisy)
         super().__init__(layout, scales, observed, noisy)
         self.weights = legendre_weights(scheme.order, scheme.draws)
         self.pairs = pair_count(observer)
@@ -88,7 +99,13 @@ class KernelStepper(Stepper):
         )
 
     def advance(
-        self, states: Floats, streams: Ints, stride: int, kept: Floats, given: Floats | None
+        self,
+        states: Floats,
+        streams: Ints,
+        start: int,
+        stride: int,
+        kept: Floats,
+        given: Floats | None,
     ) -> None:
         no_sums = np.zeros((len(states), 0, self.layout.size))
         self._call(states, streams, kept.shape[1], stride, kept, no_sums, given)
@@ -166,7 +183,13 @@ class _PythonStepper(Stepper):
     draws = 1
 
     def advance(
-        self, states: Floats, streams: Ints, stride: int, kept: Floats, given: Floats | None
+        self,
+        states: Floats,
+        streams: Ints,
+        start: int,
+        stride: int,
+        kept: Floats,
+        given: Floats | None,
     ) -> None:
         places, count = self.layout.places, kept.shape[1] * stride
         for row, state in enumerate(states):
@@ -191,7 +214,7 @@ class TransformStepper(_PythonStepper):
     def __init__(
         self, layout: Layout, drift: Drift, scheme: Scheme, observed: Ints, noisy: bool
     ) -> None:
-        self.diagonal, self.coupling, scales = _scaled_step(drift, scheme, noisy)
+        self.diagonal, self.coupling, scales = scaled_step(drift, scheme, noisy)
         super().__init__(layout, scales, observed, noisy)
         self.weights = legendre_weights(scheme.order, scheme.draws)
         self.draws = scheme.draws

@@ -4,7 +4,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pyspde import flows, initial, models
+from pyspde import flows, initial, models, profiles
 from pyspde._kernels import KERNEL_VERSION
 from pyspde.basis import Basis
 from pyspde.checks import integer
@@ -36,15 +36,19 @@ class Case:
         self.settings = settings
         self._folder = folder
         checked = CaseTable(**arguments(CaseTable, settings))
-        self._parameters = checked.parameters
+        self._parameters = {
+            name: self._read_value(value, f"parameters.{name}", profiles)
+            for name, value in checked.parameters.items()
+        }
         self._simulate = arguments(SimulateTable, checked.simulate, "simulate")
         self._estimate = arguments(estimate_table, checked.estimate or {}, "estimate")
         self._read_model(checked.model)
         if isinstance(self._simulate.get("initial"), dict):
             table = self._simulate["initial"]
             self._simulate["initial"] = self._read_call(table, "simulate.initial", initial)
-        if isinstance(method := self._estimate.get("method"), str) and ":" in method:
-            self._estimate["method"] = calls.imported(method, "estimate.method", folder)
+        for key, value in self._estimate.items():
+            if key != "known":
+                self._estimate[key] = self._read_value(value, f"estimate.{key}", profiles)
 
         content = flattened(
             {
@@ -82,10 +86,10 @@ class Case:
             )
         return Experiment(
             model,
-            self._parameters,
+            _built(self._parameters, "parameters"),
             seed=self.seed,
             simulate=_built(self._simulate, "simulate"),
-            estimate=self._estimate,
+            estimate=_built(self._estimate, "estimate"),
         )
 
     def varied(self, changes: Table) -> "Case":
@@ -112,6 +116,17 @@ class Case:
             self._arguments["gamma"] = None
         if not isinstance(self._arguments.get("flow"), flows.Flow | None):
             self._arguments["flow"] = self._read_call(self._arguments["flow"], "model.flow", flows)
+        for key, value in self._arguments.items():
+            if isinstance(value, str):
+                self._arguments[key] = self._read_value(value, f"model.{key}", profiles)
+
+    def _read_value(self, value: Any, key: str, module: ModuleType) -> Any:
+        """A "module:function" as that function, and a table with a name as a call."""
+        if isinstance(value, str) and ":" in value:
+            return calls.imported(value, key, self._folder)
+        if isinstance(value, dict) and "name" in value:
+            return self._read_call(value, key, module)
+        return value
 
     def _read_call(self, table: Any, key: str, module: ModuleType) -> Table:
         if not isinstance(table, dict):

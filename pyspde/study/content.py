@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from pyspde import flows, initial
+from pyspde import flows, initial, profiles
 from pyspde.errors import InputError
 from pyspde.fields import is_labelled
 from pyspde.study.settings import Table, plain
@@ -60,11 +60,11 @@ def described(value: Any, key: str, *, whole: bool = False) -> Any:
 
 
 def _opened(value: Any) -> Any:
-    """A flow, an initial state or a DataArray as a table of its data."""
+    """A flow, an initial state, a profile or a DataArray as a table of its data."""
     if is_labelled(value):
         coordinates = {str(name): value[name].values for name in value.dims}
         return plain({"dims": value.dims, "values": value.values, **coordinates})
-    if type(value).__module__ in (flows.__name__, initial.__name__):
+    if type(value).__module__ in (flows.__name__, initial.__name__, profiles.__name__):
         return plain({"kind": type(value).__name__, **vars(value)})
     return value
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, inference
+from .. import checks, inference, profiles
 from ..arrays import Floats
 from ..design import Design
 from ..errors import InputError, NumericalError
@@ -69,7 +69,12 @@ class Experiment:
         self.paths = checks.integer("paths", settings.pop("paths", 1), most=MOST_PATHS)
         self.plan = plan = Plan(model, parameters, **settings)
         self.design = Design(
-            plan.values, settings, plan.every * plan.dt, plan.frames, plan.complete, self.paths
+            plan.values | plan.profiles,
+            settings,
+            plan.every * plan.dt,
+            plan.frames,
+            plan.complete,
+            self.paths,
         )
         method, known = options.pop("method", "likelihood"), options.pop("known", None) or {}
         if callable(method):
@@ -79,11 +84,21 @@ class Experiment:
         else:
             self.method = inference.make(model, method, known, options)
         self.keeps = self.method.keeps(self.design)
-        self.names = self.method.names
-        if not self.names:
+        if not self.method.names:
             raise InputError("known fixes every parameter. Leave at least one to estimate.")
         targets = self.method.targets(self.design)
-        self.truth = np.array([targets[name] for name in self.names])
+        wanted = [targets[name] for name in self.method.names]
+        # A random truth differs by replication, so what is recorded is the error.
+        self.random = {i: t for i, t in enumerate(wanted) if isinstance(t, profiles.Value)}
+        if self.random and self.paths > 1:
+            raise InputError(
+                "Pooled paths would each have their own random parameter. Use paths = 1."
+            )
+        self.names = tuple(
+            f"{name} error" if i in self.random else name
+            for i, name in enumerate(self.method.names)
+        )
+        self.truth = np.array([0.0 if i in self.random else t for i, t in enumerate(wanted)])
         # Of one replication on one core, and for each thread.
         seconds, self._fit_memory = self.method.cost(self.design)
         self.seconds = self.paths * plan.seconds + seconds
@@ -105,7 +120,16 @@ class Experiment:
         errors: Mapping[str, float] = {}
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             errors = self.method.predicted_sd(self.design)
-        return np.array([errors.get(name, math.nan) for name in self.names])
+        return np.array([errors.get(name, math.nan) for name in self.method.names])
+
+    def random_truth(self, first: int, count: int) -> Floats:
+        """(replication, parameter), with zero where the truth is not random."""
+        truth, plan = np.zeros((count, len(self.names))), self.plan
+        for value in list(self.random.values())[:1]:
+            samples = value.profile.samples(plan.dt, plan.steps, self.seed, first, count)
+            steps = [int(value.time / plan.dt + 1e-6) for value in self.random.values()]
+            truth[:, list(self.random)] = samples.take(steps, axis=1, mode="clip")
+        return truth
 
     @property
     def batch(self) -> int:
@@ -203,7 +227,8 @@ class _Chunk:
             kept = run.kept()
             result = case.method.batch(kept.pooled(case.paths) if case.paths > 1 else kept)
             rows = slice(self.row, self.row + size)
-            outcome.estimate[rows], outcome.stderr[rows] = result.values, result.stderr
+            outcome.estimate[rows] = result.values - case.random_truth(self.first + self.row, size)
+            outcome.stderr[rows] = result.stderr
             again = set() if result.unsettled is None else set(np.flatnonzero(result.unsettled))
             self.pending += sorted(self.row + int(row) for row in again - failures.keys())
             is_sound = result.converged & np.isfinite(result.values).all(axis=1)
@@ -229,7 +254,8 @@ class _Chunk:
         try:
             paths = [run.path(index) for index in range(case.paths)]
             answer = case.method(paths if case.paths > 1 else paths[0])
-            self.outcome.estimate[row], self.outcome.stderr[row] = _columns(answer, case.names)
+            values, self.outcome.stderr[row] = _columns(answer, case.method.names)
+            self.outcome.estimate[row] = values - case.random_truth(self.first + row, 1)[0]
         except (InputError, NumericalError) as error:
             self.outcome.fail(row, str(error))
         except MemoryError:

@@ -114,7 +114,7 @@ def test_swept_lists_tables_and_text_label_the_axes_as_written():
 
 
 def test_large_studies_make_small_pages_that_say_what_is_left_out(monkeypatch):
-    monkeypatch.setattr(report, "MOST_DRAWN_CASES", 2)
+    monkeypatch.setattr("pyspde.report.study.MOST_DRAWN_CASES", 2)
     swept = [{"simulate.dt": dt, "seed": seed} for dt in range(1, 41) for seed in range(30)]
     page = report.render(made_up.results(swept, 10, truth=ONE))
     assert re.findall(r'id="case-(\d+)"', page) == ["0", "1199"]

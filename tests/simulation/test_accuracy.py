@@ -46,7 +46,7 @@ def schemes_law(plan):
     count = 2 * size * (plan.scheme.draws + 1)
     before = np.random.default_rng(0).normal(size=(count, size))
     after = np.empty((count, 1, size))
-    stepper.advance(stepper.layout.spread(before), noise.streams(1, 0, count), 1, after, None)
+    stepper.advance(stepper.layout.spread(before), noise.streams(1, 0, count), 0, 1, after, None)
     draws = noise.normals(noise.streams(1, 0, count), plan.scheme.draws, stepper.layout.size)
     design = np.hstack([before, draws[..., stepper.layout.places].reshape(count, -1)])
     slopes = np.linalg.lstsq(design, after[:, 0])[0].T
