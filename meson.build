@@ -32,14 +32,23 @@ widths = {'baseline': 2, 'avx2': 4, 'avx512': 8}
 
 interface = files('fortran/kernels.f90')
 sources = interface + files(
+  'fortran/adaptive.f90',
   'fortran/advection.f90',
   'fortran/diagonal.f90',
+  'fortran/drift.f90',
+  'fortran/field_step.f90',
+  'fortran/fourier.f90',
   'fortran/fused.f90',
   'fortran/interleaved.f90',
+  'fortran/points.f90',
   'fortran/random.f90',
+  'fortran/rows.f90',
   'fortran/stencil.f90',
   'fortran/step.f90',
   'fortran/sums.f90',
+  'fortran/tape.f90',
+  'fortran/transform.f90',
+  'fortran/variations.f90',
 )
 
 foreach level, level_flags : levels

@@ -6,8 +6,10 @@ module kernels
    use, intrinsic :: iso_fortran_env, only: int64, real64
    implicit none (type, external)
    private
+   public :: fold_modes, transform_classes, sum_increments
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
+   public :: drift_of_rows, transform_rows, integrate
 
 contains
 
@@ -186,6 +188,43 @@ contains
       end do
    end subroutine sum_frames
 
+   subroutine fold_modes(cells, frames, spreads, scales, stream, classes, modes, n, steps, ns)
+      use spde_points, only: fold_frames
+      integer(int64), intent(in) :: cells, modes, n, steps, ns
+      real(real64), intent(in) :: frames(modes, steps), spreads(n), scales(steps)
+      integer(int64), intent(inout) :: stream(ns)
+      real(real64), intent(inout) :: classes(n, steps)
+      !f2py threadsafe
+
+      call fold_frames(cells, modes, n, steps, frames, spreads, scales, stream, classes)
+   end subroutine fold_modes
+
+   subroutine transform_classes(classes, sines, places, weights, nodes, values, n, steps, width, &
+                                groups, points, nw)
+      use spde_points, only: transform_frames
+      integer(int64), intent(in) :: n, steps, width, groups, points, nw
+      real(real64), intent(in) :: classes(n, steps), sines(width, n, groups), weights(points)
+      integer(int64), intent(in) :: places(points)
+      real(real64), intent(inout) :: nodes(nw), values(points, steps)
+      !f2py threadsafe
+
+      call transform_frames(n, groups, points, steps, classes, sines, places, weights, nodes, &
+                            values)
+   end subroutine transform_classes
+
+   subroutine sum_increments(lag, offsets, values, levels, factors, scales, shares, squares, sums, &
+                             points, frames, nl, places, steps)
+      use spde_variations, only: add_increments
+      integer(int64), intent(in) :: lag, offsets(2), points, frames, nl, places, steps
+      real(real64), intent(in) :: values(points, frames), levels(points, nl), factors(places, 3)
+      real(real64), intent(in) :: scales(steps), shares(steps)
+      real(real64), intent(inout) :: squares(places), sums(places, 6)
+      !f2py threadsafe
+
+      call add_increments(places, steps, lag, offsets, values, levels, factors, scales, shares, &
+                          squares, sums)
+   end subroutine sum_increments
+
    subroutine sum_series(series, sums, n, steps, count, pairs)
       use spde_sums, only: add_series
       integer(int64), intent(in) :: n, steps, count, pairs
@@ -195,5 +234,100 @@ contains
 
       call add_series(n, steps, count, series, sums)
    end subroutine sum_series
+
+   !> The drift on the tape for each row of modes, which belong at `places` of a state.
+   subroutine drift_of_rows(integers, reals, places, times, rows, results, work, ni, nr, nm, &
+                            count, n)
+      use spde_drift, only: drift, read_drift, evaluate
+      use spde_rows, only: pack_rows, unpack_rows
+      use spde_tape, only: tape
+      integer(int64), intent(in) :: ni, nr, nm, count, n, places(nm)
+      integer(int64), intent(in), target :: integers(ni)
+      real(real64), intent(inout), target :: reals(nr)
+      real(real64), intent(in) :: times(count), rows(nm, count)
+      real(real64), intent(inout) :: results(nm, count), work(n, 2)
+      !f2py threadsafe
+      type(tape) :: source
+      type(drift) :: terms
+      integer(int64) :: first, last
+
+      source = tape(integers, reals)
+      call read_drift(source, terms)
+      do first = 1, count, terms%pack
+         last = min(first + terms%pack - 1, count)
+         terms%times(:last - first + 1) = times(first:last)
+         call pack_rows(terms%pack, n, places, rows(:, first:last), work(:, 1))
+         call evaluate(terms, work(:, 1), work(:, 2))
+         call unpack_rows(terms%pack, n, places, work(:, 2), results(:, first:last))
+      end do
+   end subroutine drift_of_rows
+
+   !> Rows of modes to a column of `values` for each pack, by the first input of the drift on the
+   !> tape, or if `back`, the other way by its first output. With `back` = 2 the values are first
+   !> made non-negative.
+   subroutine transform_rows(integers, reals, places, back, rows, values, work, ni, nr, nm, &
+                             count, points, packs, n)
+      use spde_drift, only: drift, read_drift
+      use spde_field_step, only: keep_nonnegative
+      use spde_random, only: lanes
+      use spde_rows, only: pack_rows, unpack_rows
+      use spde_tape, only: tape
+      use spde_transform, only: to_grid, to_modes
+      integer(int64), intent(in) :: ni, nr, nm, count, points, packs, n, back, places(nm)
+      integer(int64), intent(in), target :: integers(ni)
+      real(real64), intent(inout), target :: reals(nr)
+      real(real64), intent(inout) :: rows(nm, count), values(points, packs), work(n)
+      !f2py threadsafe
+      type(tape) :: source
+      type(drift) :: terms
+      integer(int64) :: pack, first, last
+
+      source = tape(integers, reals)
+      call read_drift(source, terms)
+      do pack = 1, packs
+         first = (pack - 1)*terms%pack + 1
+         last = min(pack*terms%pack, count)
+         if (back == 0) then
+            call pack_rows(terms%pack, n, places, rows(:, first:last), work)
+            call to_grid(terms%inputs(1), work, values(:, pack))
+         else
+            if (back == 2) call keep_nonnegative(terms%pack, points/lanes, values(:, pack))
+            call to_modes(terms%outputs(1), values(:, pack), work, .false.)
+            call unpack_rows(terms%pack, n, places, work, rows(:, first:last))
+         end if
+      end do
+   end subroutine transform_rows
+
+   !> See `run_pack`. `schedule` is [last, final, every, budget].
+   subroutine integrate(integers, reals, dt, schedule, origins, clocks, streams, states, given, &
+                        places, kept, shocks, tables, floors, work, ni, nr, paths, nc, ns, m, &
+                        ng, nm, nk, nz, nt, levels, n)
+      use spde_adaptive, only: run_pack
+      use spde_field_step, only: equation, read_equation
+      use spde_tape, only: tape
+      integer(int64), intent(in) :: ni, nr, paths, nc, ns, m, ng, nm, nk, nz, nt, levels, n
+      integer(int64), intent(in) :: schedule(4), places(nm)
+      integer(int64), intent(in), target :: integers(ni)
+      real(real64), intent(inout), target :: reals(nr)
+      real(real64), intent(in) :: dt, origins(paths), given(m, ng)
+      integer(int64), intent(inout) :: clocks(nc, paths), streams(ns, paths)
+      real(real64), intent(inout) :: states(m, 3, paths), kept(nm, nk, paths)
+      real(real64), intent(inout) :: shocks(nm, nz, paths), tables(nt), floors(levels), work(n, 13)
+      !f2py threadsafe
+      type(tape) :: source
+      type(equation) :: e
+      integer(int64) :: first, last
+
+      source = tape(integers, reals)
+      call read_equation(source, e)
+      do first = 1, paths, e%terms%pack
+         last = min(first + e%terms%pack - 1, paths)
+         call run_pack(e, m, n, dt, schedule(1), schedule(2), schedule(3), schedule(4), &
+                       origins(first:last), clocks(:, first:last), streams(:, first:last), &
+                       states(:, :, first:last), given, places, kept(:, :, first:last), &
+                       shocks(:, :, first:last), tables, floors, work(:, 1:5), work(:, 6:7), &
+                       work(:, 8:11), work(:, 12:13))
+      end do
+   end subroutine integrate
 
 end module kernels

@@ -1,0 +1,255 @@
+!> One time step of du = (diagonal u + N(u)) dt + noise, where N and the noise may need a grid.
+!>
+!> Arrays of modes are (lane, row). A lane is a replication, or if a state holds only one
+!> replication, an eighth of its modes.
+module spde_field_step
+   use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_drift, only: drift, read_drift, evaluate, ask, polynomial
+   use spde_random, only: lanes
+   use spde_tape, only: tape, read_integer, read_reals
+   use spde_transform, only: transform, read_transform, to_grid, to_modes
+   implicit none (type, external)
+   private
+   public :: equation, read_equation, take_field_step, keep_nonnegative, geometric, columns
+
+   !> The noise is dW, g(u) dW, or u dW by a factor that is exact and positive.
+   integer(int64), parameter :: additive = 0, scaled = 1, geometric = 2
+   !> The columns of a step's table. `variance` is that of `spread` z, on the cells.
+   integer(int64), parameter :: decay = 1, weight = 2, slope = 3, spread = 4, variance = 5
+   integer(int64), parameter :: columns = 5
+   integer(int64), parameter :: ask_amplitude = -2
+
+   !> `limits` are those of `judge`. `stages` is scratch space.
+   type :: equation
+      type(drift) :: terms
+      integer(int64) :: order, noise, adaptive
+      type(transform) :: onto_cells, from_cells
+      real(real64), pointer, contiguous :: amplitude(:), cells(:), shocks(:), spare(:)
+      real(real64), pointer, contiguous :: importance(:), limits(:), stages(:)
+   end type equation
+
+contains
+
+   subroutine read_equation(source, e)
+      type(tape), intent(inout) :: source
+      type(equation), intent(out) :: e
+
+      call read_drift(source, e%terms)
+      call read_integer(source, e%order)
+      call read_integer(source, e%noise)
+      call read_integer(source, e%adaptive)
+      if (e%noise /= additive) then
+         call read_transform(source, e%terms%scratch, e%onto_cells)
+         call read_transform(source, e%terms%scratch, e%from_cells)
+         call read_reals(source, e%amplitude)
+         call read_reals(source, e%cells)
+         call read_reals(source, e%shocks)
+         call read_reals(source, e%spare)
+      end if
+      call read_reals(source, e%importance)
+      call read_reals(source, e%limits)
+      call read_reals(source, e%stages)
+   end subroutine read_equation
+
+   !> From u to `next` in `steps` of time, which start at `e%terms%times`. Geometric noise takes two
+   !> columns of normals z, and the others one. `shock` is the noise that the step would have if
+   !> it were additive. An `excess` above 1 says that the step was too long.
+   subroutine take_field_step(e, n, table, steps, z, u, next, shock, excess)
+      type(equation), intent(in) :: e
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: table(n, columns), steps(:), z(n, 2), u(n)
+      real(real64), intent(inout) :: next(n), shock(n)
+      real(real64), intent(out) :: excess(lanes)
+
+      call with_stages(e%stages(:n), e%stages(n + 1:2*n), e%stages(2*n + 1:3*n))
+   contains
+      subroutine with_stages(first, second, moved)
+         real(real64), intent(inout) :: first(n), second(n), moved(n)
+
+         select case (e%noise)
+         case (geometric)
+            ! Strang's splitting, as each part is then positive and the whole is of second order.
+            shock = table(:, spread)*(z(:, 1) + z(:, 2))/sqrt(2.0_real64)
+            call multiply(e, n, table(:, variance), shock, u, moved)
+            call flow(moved, first, second)
+            second = table(:, spread)*(z(:, 1) - z(:, 2))/sqrt(2.0_real64)
+            shock = table(:, decay)*shock + second
+            moved = next
+            call multiply(e, n, table(:, variance), second, moved, next)
+         case (scaled)
+            shock = table(:, spread)*z(:, 1)
+            call scale_noise(e, n, z(:, 1), u, moved)
+            moved = table(:, spread)*moved
+            call flow(u, first, second, moved)
+         case default
+            shock = table(:, spread)*z(:, 1)
+            call flow(u, first, second, shock)
+         end select
+      end subroutine with_stages
+
+      !> Exponential Euler, and at order 2 a correction by the change in N that it led to.
+      subroutine flow(start, first, second, forcing)
+         real(real64), intent(in) :: start(n)
+         real(real64), intent(inout) :: first(n), second(n)
+         real(real64), intent(in), optional :: forcing(n)
+
+         if (e%order > 0) call evaluate(e%terms, start, first)
+         if (present(forcing)) then
+            next = table(:, decay)*start + table(:, weight)*first + forcing
+         else
+            next = table(:, decay)*start + table(:, weight)*first
+         end if
+         if (e%order == 2) then
+            e%terms%times = e%terms%times + steps
+            call evaluate(e%terms, next, second)
+         else
+            second = first
+         end if
+         call correct(e, n/lanes, table, e%importance, start, first, second, next, excess)
+      end subroutine flow
+   end subroutine take_field_step
+
+   !> The correction is the error of the first-order step. It is held against the state, and with
+   !> each mode in units of its noise, against the step's own change, which bounds the rate of N.
+   pure subroutine correct(e, rows, table, importance, u, first, second, next, excess)
+      type(equation), intent(in) :: e
+      integer(int64), intent(in) :: rows
+      real(real64), intent(in) :: table(lanes, rows, columns), importance(lanes, rows)
+      real(real64), intent(in) :: u(lanes, rows), first(lanes, rows), second(lanes, rows)
+      real(real64), intent(inout) :: next(lanes, rows)
+      real(real64), intent(out) :: excess(lanes)
+      real(real64), dimension(lanes) :: error, energy, weighted, change, lost
+      real(real64) :: d, x
+      integer(int64) :: row, l
+
+      error = 0
+      energy = 0
+      weighted = 0
+      change = 0
+      lost = 0
+      do row = 1, rows
+         !$omp simd private(d, x)
+         do l = 1, lanes
+            d = table(l, row, slope)*(second(l, row) - first(l, row))
+            x = next(l, row) + d
+            change(l) = change(l) + importance(l, row)*(next(l, row) - u(l, row))**2
+            next(l, row) = x
+            error(l) = error(l) + d*d
+            weighted(l) = weighted(l) + importance(l, row)*d*d
+            energy(l) = energy(l) + x*x + u(l, row)**2
+            lost(l) = lost(l) + abs(1 - table(l, row, decay))*u(l, row)**2
+         end do
+      end do
+      if (e%terms%pack == 1) then
+         error = sum(error)
+         energy = sum(energy)
+         weighted = sum(weighted)
+         change = sum(change)
+         lost = sum(lost)
+      end if
+      energy = energy + 1.0e-280_real64
+      ! Each ratio falls about fourfold when the step is halved. A change at rounding level is none.
+      excess = max(sqrt(error/energy)/e%limits(1), &
+                   weighted/(change + 1.0e-24_real64*energy)/e%limits(2), &
+                   (lost/energy)**2/e%limits(3))
+      if (e%adaptive == 0) excess = 0
+      where (.not. energy < 1.0e280_real64) excess = huge(x)
+   end subroutine correct
+
+   subroutine scale_noise(e, n, z, u, noise)
+      type(equation), intent(in) :: e
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: z(n), u(n)
+      real(real64), intent(inout) :: noise(n)
+
+      call to_grid(e%onto_cells, u, e%cells)
+      call to_grid(e%onto_cells, z, e%shocks)
+      if (size(e%amplitude) > 0) then
+         call polynomial(e%amplitude, n, e%cells, e%spare)
+      else
+         call ask(e%terms, ask_amplitude)
+      end if
+      call times(e%spare, e%shocks)
+      call to_modes(e%from_cells, e%shocks, noise, .false.)
+   contains
+      pure subroutine times(factor, x)
+         real(real64), intent(in) :: factor(n)
+         real(real64), intent(inout) :: x(n)
+
+         x = factor*x
+      end subroutine times
+   end subroutine scale_noise
+
+   !> next = u exp(shock - variance / 2) on the cells, a factor whose mean is 1.
+   subroutine multiply(e, n, variances, shock, u, next)
+      type(equation), intent(in) :: e
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: variances(n), shock(n), u(n)
+      real(real64), intent(inout) :: next(n)
+
+      call to_grid(e%onto_cells, u, e%cells)
+      call keep_nonnegative(e%terms%pack, n/lanes, e%cells)
+      call to_grid(e%onto_cells, shock, e%shocks)
+      call times_exponential(e%shocks, e%cells)
+      call to_modes(e%from_cells, e%cells, next, .false.)
+   contains
+      !> A Taylor polynomial of even degree is positive, and unlike `exp` it vectorises. Its 16th
+      !> power is right to 1e-13 for exponents up to 4.
+      pure subroutine times_exponential(shocks, x)
+         real(real64), intent(in) :: shocks(n)
+         real(real64), intent(inout) :: x(n)
+         integer(int64) :: i, k
+         real(real64), parameter :: terms(0:10) = [(1/gamma(real(k + 1, real64)), k=0, 10)]
+         real(real64) :: a, y
+
+         !$omp simd private(a, y)
+         do i = 1, n
+            a = (shocks(i) - variances(i)/2)/16
+            y = terms(10)
+            do k = 9, 0, -1
+               y = y*a + terms(k)
+            end do
+            x(i) = x(i)*y**16
+         end do
+      end subroutine times_exponential
+   end subroutine multiply
+
+   !> The nearest values that are non-negative and have the same sum: max(x - shift, 0).
+   !> The true field is one such, so this never adds to the error. The shift is found by Newton's
+   !> method, which ends exactly because the sum is piecewise linear and convex in it.
+   pure subroutine keep_nonnegative(pack, rows, x)
+      integer(int64), intent(in) :: pack, rows
+      real(real64), intent(inout) :: x(lanes, rows)
+      real(real64), dimension(lanes) :: shift, surplus, above, before
+      integer(int64) :: row, l
+
+      shift = 0
+      before = huge(shift)
+      do
+         surplus = 0
+         above = 0
+         do row = 1, rows
+            !$omp simd
+            do l = 1, lanes
+               surplus(l) = surplus(l) - min(x(l, row), shift(l))
+               above(l) = above(l) + merge(1.0_real64, 0.0_real64, x(l, row) > shift(l))
+            end do
+         end do
+         if (pack == 1) then
+            surplus = sum(surplus)
+            above = sum(above)
+         end if
+         where (.not. (above < before .and. above > 0 .and. surplus > 0)) surplus = 0
+         if (.not. any(surplus > 0)) exit
+         shift = shift + surplus/max(above, 1.0_real64)
+         before = merge(above, 0.0_real64, surplus > 0)
+      end do
+      do row = 1, rows
+         !$omp simd
+         do l = 1, lanes
+            x(l, row) = merge(0.0_real64, x(l, row) - shift(l), x(l, row) < shift(l))
+         end do
+      end do
+   end subroutine keep_nonnegative
+
+end module spde_field_step

@@ -1,0 +1,276 @@
+!> Between a field's modes and its values on a grid, one axis at a time.
+!>
+!> Along an axis this is a table, a Fourier transform and a table. The tables, which
+!> pyspde/spectral/axes.py builds, hold all that depends on the boundary and on derivatives.
+!> With one axis, a state is eight replications side by side; with more, it is one replication.
+module spde_transform
+   use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_fourier, only: fourier
+   use spde_random, only: lanes
+   use spde_tape, only: tape, read_integer, read_integers, read_reals
+   implicit none (type, external)
+   private
+   public :: transform, read_transform, to_grid, to_modes
+
+   type :: axis
+      integer(int64) :: lines, modes
+      integer(int64), pointer, contiguous :: radices(:), sources(:), slots(:)
+      real(real64), pointer, contiguous :: roots(:), weights(:), signs(:)
+   end type axis
+
+   !> It serves one direction. `factors` multiply the modes, and the rest is shared scratch space.
+   type :: transform
+      integer(int64) :: dimension
+      type(axis) :: axes(3)
+      real(real64), pointer, contiguous :: factors(:), left(:), right(:), staged(:), buffer(:)
+   end type transform
+
+contains
+
+   subroutine read_transform(source, shared, map)
+      type(tape), intent(inout) :: source
+      type(tape), value :: shared
+      type(transform), intent(out) :: map
+      integer(int64) :: i
+
+      call read_reals(shared, map%left)
+      call read_reals(shared, map%right)
+      call read_reals(shared, map%staged)
+      call read_reals(shared, map%buffer)
+      call read_reals(source, map%factors)
+      call read_integer(source, map%dimension)
+      do i = 1, map%dimension
+         call read_integer(source, map%axes(i)%lines)
+         call read_integer(source, map%axes(i)%modes)
+         call read_integers(source, map%axes(i)%radices)
+         call read_integers(source, map%axes(i)%sources)
+         call read_integers(source, map%axes(i)%slots)
+         call read_reals(source, map%axes(i)%roots)
+         call read_reals(source, map%axes(i)%weights)
+         call read_reals(source, map%axes(i)%signs)
+      end do
+   end subroutine read_transform
+
+   subroutine to_grid(map, modes, values)
+      type(transform), intent(in) :: map
+      real(real64), intent(in), contiguous :: modes(:)
+      real(real64), intent(inout), contiguous :: values(:)
+
+      call multiply(size(modes, kind=int64), map%factors, modes, map%left)
+      select case (map%dimension)
+      case (1)
+         call along(1, map%left, values)
+      case (2)
+         call along(1, map%left, map%right)
+         call along(2, map%right, values)
+      case default
+         call along(1, map%left, map%right)
+         call along(2, map%right, map%left)
+         call along(3, map%left, values)
+      end select
+   contains
+      subroutine along(i, before, after)
+         integer, intent(in) :: i
+         real(real64), intent(in), contiguous :: before(:)
+         real(real64), intent(inout), contiguous :: after(:)
+
+         associate (a => map%axes(i))
+            call synthesise(a, i > 1, size(a%roots, kind=int64), size(a%slots, kind=int64), &
+                            a%sources, a%weights, before, after, map%staged, map%buffer)
+         end associate
+      end subroutine along
+   end subroutine to_grid
+
+   !> Unless `adding`, what `modes` held is replaced.
+   subroutine to_modes(map, values, modes, adding)
+      type(transform), intent(in) :: map
+      real(real64), intent(in), contiguous :: values(:)
+      real(real64), intent(inout), contiguous :: modes(:)
+      logical, intent(in) :: adding
+
+      select case (map%dimension)
+      case (1)
+         call along(1, values, map%left)
+      case (2)
+         call along(2, values, map%right)
+         call along(1, map%right, map%left)
+      case default
+         call along(3, values, map%left)
+         call along(2, map%left, map%right)
+         call along(1, map%right, map%left)
+      end select
+      ! What an earlier transform left in the padding may not be finite.
+      map%left(map%axes(1)%lines*map%axes(1)%modes + 1:size(modes)) = 0
+      if (adding) then
+         call add_product(size(modes, kind=int64), map%factors, map%left, modes)
+      else
+         call multiply(size(modes, kind=int64), map%factors, map%left, modes)
+      end if
+   contains
+      subroutine along(i, before, after)
+         integer, intent(in) :: i
+         real(real64), intent(in), contiguous :: before(:)
+         real(real64), intent(inout), contiguous :: after(:)
+
+         associate (a => map%axes(i))
+            call analyse(a, i > 1, size(a%roots, kind=int64), size(a%slots, kind=int64), &
+                         a%sources, a%weights, before, after, map%staged, map%buffer)
+         end associate
+      end subroutine along
+   end subroutine to_modes
+
+   pure subroutine multiply(n, a, b, total)
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: a(n), b(n)
+      real(real64), intent(out) :: total(n)
+
+      total = a*b
+   end subroutine multiply
+
+   pure subroutine add_product(n, a, b, total)
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: a(n), b(n)
+      real(real64), intent(inout) :: total(n)
+
+      total = total + a*b
+   end subroutine add_product
+
+   !> Modes are (line, mode), or if `turned`, (mode, line), which brings the next axis to the front.
+   pure subroutine synthesise(a, turned, length, points, sources, weights, modes, values, &
+                              staged, buffer)
+      type(axis), intent(in) :: a
+      logical, intent(in) :: turned
+      integer(int64), intent(in) :: length, points, sources(4, length)
+      real(real64), intent(in) :: weights(4, length), modes(a%lines*a%modes)
+      real(real64), intent(inout) :: values(a%lines, points)
+      real(real64), intent(inout) :: staged(lanes, length), buffer(lanes, length)
+      integer(int64) :: first, count, k, l
+
+      do first = 0, a%lines - 1, lanes
+         count = min(lanes, a%lines - first)
+         if (count < lanes) then
+            staged(:, :a%modes) = 0
+            do l = 1, count
+               if (turned) then
+                  staged(l, :a%modes) = modes((first + l - 1)*a%modes + 1:(first + l)*a%modes)
+               else
+                  staged(l, :a%modes) = modes(first + l::a%lines)
+               end if
+            end do
+         else if (turned) then
+            call interleave(a%modes, modes(first*a%modes + 1:), staged)
+         end if
+         if (turned .or. count < lanes) then
+            call combine(length, sources, weights, lanes, lanes*a%modes, staged, lanes, &
+                         lanes*length, buffer)
+         else
+            call combine(length, sources, weights, a%lines, size(modes, kind=int64) - first, &
+                         modes(first + 1:), lanes, lanes*length, buffer)
+         end if
+         call fourier(length/2, a%radices, a%roots, buffer, staged)
+         if (count == lanes) then
+            do k = 1, points
+               !$omp simd
+               do l = 1, lanes
+                  values(first + l, k) = a%signs(k)*buffer(l, a%slots(k))
+               end do
+            end do
+         else
+            do l = 1, count
+               values(first + l, :) = a%signs*buffer(l, a%slots)
+            end do
+         end if
+      end do
+   end subroutine synthesise
+
+   !> The transpose of `synthesise`.
+   pure subroutine analyse(a, turned, length, points, sources, weights, values, modes, staged, &
+                           buffer)
+      type(axis), intent(in) :: a
+      logical, intent(in) :: turned
+      integer(int64), intent(in) :: length, points, sources(4, a%modes)
+      real(real64), intent(in) :: weights(4, a%modes), values(a%lines, points)
+      real(real64), intent(inout) :: modes(a%lines*a%modes)
+      real(real64), intent(inout) :: staged(lanes, length), buffer(lanes, length)
+      integer(int64) :: first, count, k, l
+
+      do first = 0, a%lines - 1, lanes
+         count = min(lanes, a%lines - first)
+         if (count < lanes .or. points < length) buffer = 0
+         if (count == lanes) then
+            do k = 1, points
+               !$omp simd
+               do l = 1, lanes
+                  buffer(l, a%slots(k)) = a%signs(k)*values(first + l, k)
+               end do
+            end do
+         else
+            do l = 1, count
+               buffer(l, a%slots) = a%signs*values(first + l, :)
+            end do
+         end if
+         call fourier(length/2, a%radices, a%roots, buffer, staged)
+         if (turned .or. count < lanes) then
+            call combine(a%modes, sources, weights, lanes, lanes*length, buffer, lanes, &
+                         lanes*a%modes, staged)
+         else
+            call combine(a%modes, sources, weights, lanes, lanes*length, buffer, a%lines, &
+                         size(modes, kind=int64) - first, modes(first + 1:))
+         end if
+         if (count < lanes) then
+            do l = 1, count
+               if (turned) then
+                  modes((first + l - 1)*a%modes + 1:(first + l)*a%modes) = staged(l, :a%modes)
+               else
+                  modes(first + l::a%lines) = staged(l, :a%modes)
+               end if
+            end do
+         else if (turned) then
+            call separate(a%modes, staged, modes(first*a%modes + 1:))
+         end if
+      end do
+   end subroutine analyse
+
+   !> Each row of y is a sum of four rows of x, whose numbers count from 0.
+   pure subroutine combine(rows, sources, weights, x_stride, x_size, x, y_stride, y_size, y)
+      integer(int64), intent(in) :: rows, sources(4, rows), x_stride, x_size, y_stride, y_size
+      real(real64), intent(in) :: weights(4, rows), x(x_size)
+      real(real64), intent(inout) :: y(y_size)
+      integer(int64) :: row, l
+
+      do row = 1, rows
+         !$omp simd
+         do l = 1, lanes
+            y(l + (row - 1)*y_stride) = weights(1, row)*x(l + sources(1, row)*x_stride) &
+                                        + weights(2, row)*x(l + sources(2, row)*x_stride) &
+                                        + weights(3, row)*x(l + sources(3, row)*x_stride) &
+                                        + weights(4, row)*x(l + sources(4, row)*x_stride)
+         end do
+      end do
+   end subroutine combine
+
+   pure subroutine interleave(n, lines, packed)
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: lines(n, lanes)
+      real(real64), intent(out) :: packed(lanes, n)
+      integer(int64) :: k
+
+      !$omp simd
+      do k = 1, n
+         packed(:, k) = lines(k, :)
+      end do
+   end subroutine interleave
+
+   pure subroutine separate(n, packed, lines)
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: packed(lanes, n)
+      real(real64), intent(out) :: lines(n, lanes)
+      integer(int64) :: k
+
+      !$omp simd
+      do k = 1, n
+         lines(k, :) = packed(:, k)
+      end do
+   end subroutine separate
+
+end module spde_transform
