@@ -38,6 +38,7 @@ sources = interface + files(
   'fortran/drift.f90',
   'fortran/field_step.f90',
   'fortran/fourier.f90',
+  'fortran/functionals.f90',
   'fortran/fused.f90',
   'fortran/interleaved.f90',
   'fortran/points.f90',

@@ -115,8 +115,9 @@ contains
                u(path, :, now) = u(path, :, 3 - now)
                cycle
             end if
-            if (size(given, 2) > 0) states(:, 3, path) = states(:, 3, path) &
-                                                         - sqrt(lengths(path)/dt)*scratch(:, 1, path)
+            if (size(given, 2) > 0) then
+               states(:, 3, path) = states(:, 3, path) - sqrt(lengths(path)/dt)*scratch(:, 1, path)
+            end if
             if (size(shocks) > 0) u(path, :, summed) = table(path, :, 1)*u(path, :, summed) &
                                                        + u(path, :, shock)
             if (clocks(ticks, path) > 0) cycle

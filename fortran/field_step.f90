@@ -14,9 +14,10 @@ module spde_field_step
 
    !> The noise is dW, g(u) dW, or u dW by a factor that is exact and positive.
    integer(int64), parameter :: additive = 0, scaled = 1, geometric = 2
-   !> The columns of a step's table. `variance` is that of `spread` z, on the cells.
+   !> The columns of a step's table. The last is, for geometric noise, the variance of `spread` z
+   !> on the cells, and for scaled noise each mode's amplitude, which `spread` then leaves out.
    integer(int64), parameter :: decay = 1, weight = 2, slope = 3, spread = 4, variance = 5
-   integer(int64), parameter :: columns = 5
+   integer(int64), parameter :: colour = 5, columns = 5
    integer(int64), parameter :: ask_amplitude = -2
 
    !> `limits` are those of `judge`. `stages` is scratch space.
@@ -77,8 +78,9 @@ contains
             moved = next
             call multiply(e, n, table(:, variance), second, moved, next)
          case (scaled)
-            shock = table(:, spread)*z(:, 1)
-            call scale_noise(e, n, z(:, 1), u, moved)
+            shock = table(:, colour)*z(:, 1)
+            call scale_noise(e, n, shock, u, moved)
+            shock = table(:, spread)*shock
             moved = table(:, spread)*moved
             call flow(u, first, second, moved)
          case default

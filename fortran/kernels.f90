@@ -7,6 +7,7 @@ module kernels
    implicit none (type, external)
    private
    public :: fold_modes, transform_classes, sum_increments
+   public :: sum_trajectory, sum_windows
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
    public :: drift_of_rows, transform_rows, integrate
@@ -224,6 +225,33 @@ contains
       call add_increments(places, steps, lag, offsets, values, levels, factors, scales, shares, &
                           squares, sums)
    end subroutine sum_increments
+
+   subroutine sum_trajectory(frames, sums, n, length, paths)
+      use spde_functionals, only: add_trajectory
+      integer(int64), intent(in) :: n, length, paths
+      real(real64), intent(in) :: frames(n, length, paths)
+      real(real64), intent(inout) :: sums(n, 9, paths)
+      !f2py threadsafe
+      integer(int64) :: path
+
+      do path = 1, paths
+         call add_trajectory(n, length - 1, frames(:, :, path), sums(:, :, path))
+      end do
+   end subroutine sum_trajectory
+
+   subroutine sum_windows(frames, window, cutoffs, sums, n, length, paths, nc, windows)
+      use spde_functionals, only: add_windows
+      integer(int64), intent(in) :: n, length, paths, nc, windows, window
+      real(real64), intent(in) :: frames(n, length, paths), cutoffs(nc, paths)
+      real(real64), intent(inout) :: sums(n, 3, windows, paths)
+      !f2py threadsafe
+      integer(int64) :: path
+
+      do path = 1, paths
+         call add_windows(n, length - 1, window, frames(:, :, path), cutoffs(:, path), &
+                          sums(:, :, :, path))
+      end do
+   end subroutine sum_windows
 
    subroutine sum_series(series, sums, n, steps, count, pairs)
       use spde_sums, only: add_series

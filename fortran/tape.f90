@@ -1,4 +1,4 @@
-!> Reads the arrays that pyspde/spectral/tape.py lays end to end, in the order they were written.
+!> Reads the arrays that pyspde/pseudospectral/tape.py lays end to end, in their order.
 module spde_tape
    use, intrinsic :: iso_fortran_env, only: int64, real64
    use spde_random, only: lanes

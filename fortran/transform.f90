@@ -1,7 +1,7 @@
 !> Between a field's modes and its values on a grid, one axis at a time.
 !>
 !> Along an axis this is a table, a Fourier transform and a table. The tables, which
-!> pyspde/spectral/axes.py builds, hold all that depends on the boundary and on derivatives.
+!> pyspde/pseudospectral/axes.py builds, hold all that depends on the boundary and on derivatives.
 !> With one axis, a state is eight replications side by side; with more, it is one replication.
 module spde_transform
    use, intrinsic :: iso_fortran_env, only: int64, real64

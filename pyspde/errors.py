@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class NumericalError(ArithmeticError):
     """A run that overflowed, or data from which no estimate follows."""
+
+
+class ResolutionWarning(UserWarning):
+    """A simulation whose highest modes hold much that more modes would have carried on."""

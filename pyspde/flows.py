@@ -1,30 +1,40 @@
-"""Steady velocity fields. A stream function psi gives v = (-d psi/dy, d psi/dx)."""
+"""Velocity fields. A stream function psi gives v = (-d psi/dy, d psi/dx)."""
 
+import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from . import advection, checks, fields, grids
+from . import advection, checks, fields, grids, operators
 from .arrays import Floats, Ints
 from .basis import Basis
 from .errors import InputError
 from .operators import Operator
 
-__all__ = ["cellular", "sine_terms", "stream_function", "uniform", "velocity"]
+__all__ = ["cellular", "frames", "sine_terms", "stream_function", "uniform", "velocity"]
 
 # Past either of these, transforms take less time or memory than a sparse product.
 _MOST_SPARSE_TERMS = 64
 _MOST_SPARSE_ENTRIES = 10_000_000
 _MOST_HALF_WAVES = 4096
 _FUNCTION_NODES = 513
+# Of a side, in the central differences of a stream function that moves.
+_NUDGE = 1e-6
+
+# Puts each component at one time into the given arrays.
+Sampler: TypeAlias = Callable[[float, Sequence[Floats]], None]
 
 
 class Flow(ABC):
+    is_steady = True
+
     @abstractmethod
     def matrix(self, basis: Basis) -> Operator:
         """A[k, j] = (v . grad h_j, h_k), as a sparse matrix or a LinearOperator."""
@@ -32,6 +42,23 @@ class Flow(ABC):
     @abstractmethod
     def velocity(self, basis: Basis, axes: Sequence[Floats]) -> list[Floats]:
         """Each component on the grid of these positions."""
+
+    def require_fit(self, basis: Basis) -> None:
+        _require_dimension(basis, 2)
+
+    def require_times(self, start: float, end: float) -> None:
+        """Refuse times at which the flow is not known."""
+        return
+
+    def half_waves(self, axis: int, most: int) -> int:
+        """How fine its detail is along an axis, if it is known to fit the walls; else `most`."""
+        return most
+
+    def sampler(
+        self, basis: Basis, axes: Sequence[Floats], arrange: Callable[[Floats], Floats]
+    ) -> Sampler:
+        """For a flow that moves. `arrange` puts values (x, y) in the order of the results."""
+        raise NotImplementedError
 
     def _by_transforms(self, basis: Basis, half_waves: Sequence[int]) -> Operator:
         rules = [advection.gauss_rule(basis, *pair) for pair in enumerate(half_waves)]
@@ -50,8 +77,11 @@ def _require_dimension(basis: Basis, dimension: int) -> None:
 class _Uniform(Flow):
     components: tuple[float, ...]
 
-    def matrix(self, basis: Basis) -> Operator:
+    def require_fit(self, basis: Basis) -> None:
         _require_dimension(basis, len(self.components))
+
+    def matrix(self, basis: Basis) -> Operator:
+        self.require_fit(basis)
         if basis.size * max(basis.modes) > 2 * _MOST_SPARSE_ENTRIES and basis.dimension > 1:
             return self._by_transforms(basis, [0] * basis.dimension)
         if max(basis.modes) > _MOST_HALF_WAVES:
@@ -75,6 +105,9 @@ class _Uniform(Flow):
 class _SineTerms(Flow):
     wavenumbers: Ints
     amplitudes: Floats
+
+    def half_waves(self, axis: int, most: int) -> int:
+        return int(self.wavenumbers[:, axis].max())
 
     def matrix(self, basis: Basis) -> Operator:
         _require_dimension(basis, 2)
@@ -202,6 +235,176 @@ class _Components(Flow):
         return [self.u.at(basis, axes), self.v.at(basis, axes)]
 
 
+class _Unsteady(Flow):
+    is_steady = False
+
+    def matrix(self, basis: Basis) -> Operator:
+        raise InputError("This flow varies in time, so it has no one matrix. Give a steady flow.")
+
+    def velocity(self, basis: Basis, axes: Sequence[Floats]) -> list[Floats]:
+        raise InputError("This flow varies in time. Take one moment of it with `at`.")
+
+    @abstractmethod
+    def at(self, time: float) -> Flow:
+        """The steady flow that it is at one time."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Frames(_Unsteady):
+    times: Floats
+    flows: list[Flow]
+
+    def require_fit(self, basis: Basis) -> None:
+        for flow in self.flows:
+            flow.require_fit(basis)
+
+    def require_times(self, start: float, end: float) -> None:
+        first, last = self.times[[0, -1]]
+        if max(first - start, end - last) > 1e-9 * (last - first):
+            raise InputError(
+                f"The flow is given from time {first:g} to {last:g}, and is needed from {start:g} "
+                f"to {end:g}. Give frames that cover those times."
+            )
+
+    def half_waves(self, axis: int, most: int) -> int:
+        return max(flow.half_waves(axis, most) for flow in self.flows)
+
+    def between(self, time: float) -> tuple[int, float]:
+        """The frame before a time, and the share of the next."""
+        frame = min(max(int(self.times.searchsorted(time)) - 1, 0), len(self.times) - 2)
+        before, after = self.times[frame : frame + 2].tolist()
+        return frame, min(max((time - before) / (after - before), 0), 1)
+
+    def at(self, time: float) -> Flow:
+        self.require_times(time, time)
+        frame, share = self.between(time)
+        return _Mixture(self.flows[frame : frame + 2], [1 - share, share])
+
+    def sampler(
+        self, basis: Basis, axes: Sequence[Floats], arrange: Callable[[Floats], Floats]
+    ) -> Sampler:
+        size = 8 * len(self.times) * len(axes) * math.prod(map(len, axes))
+        checks.fits_in_memory(size, f"A flow of {len(self.times):,} frames", "Use fewer frames.")
+
+        @cache
+        def components(frame: int) -> list[Floats]:
+            return [arrange(part) for part in self.flows[frame].velocity(basis, axes)]
+
+        def sample(time: float, results: Sequence[Floats]) -> None:
+            frame, share = self.between(time)
+            for result, old, new in zip(
+                results, components(frame), components(frame + 1), strict=True
+            ):
+                np.subtract(new, old, out=result)
+                result *= share
+                result += old
+
+        return sample
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixture(Flow):
+    flows: list[Flow]
+    shares: list[float]
+
+    def require_fit(self, basis: Basis) -> None:
+        self.flows[0].require_fit(basis)
+
+    def matrix(self, basis: Basis) -> Operator:
+        return operators.combined(self.shares, [f.matrix(basis) for f in self.flows], basis.size)
+
+    def velocity(self, basis: Basis, axes: Sequence[Floats]) -> list[Floats]:
+        return list(np.tensordot(self.shares, [f.velocity(basis, axes) for f in self.flows], 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Moving(_Unsteady):
+    """Functions of (x, y, t): a stream function, or two components."""
+
+    psi: Any = None
+    u: Any = None
+    v: Any = None
+
+    def at(self, time: float) -> Flow:
+        if self.psi:
+            return stream_function(lambda x, y: self.psi(x, y, time))
+        u, v = (_with_time(part) for part in (self.u, self.v))
+        return velocity(lambda x, y: u(x, y, time), lambda x, y: v(x, y, time))
+
+    def sampler(
+        self, basis: Basis, axes: Sequence[Floats], arrange: Callable[[Floats], Floats]
+    ) -> Sampler:
+        x, y = (arrange(axis) for axis in np.ix_(*axes))
+        dx, dy = (_NUDGE * length for length in basis.lengths)
+
+        def components(t: float, x: Floats, y: Floats) -> list[Any]:
+            if not (psi := self.psi):
+                return [part(x, y, t) for part in parts]
+            return [
+                (psi(x, y - dy, t) - psi(x, y + dy, t)) / (2 * dy),
+                (psi(x + dx, y, t) - psi(x - dx, y, t)) / (2 * dx),
+            ]
+
+        parts = [_with_time(part) for part in (self.u, self.v) if part]
+        # A column and a row cost far less than a mesh, and serve any function that broadcasts.
+        mesh = [array.copy() for array in np.broadcast_arrays(x, y)]
+        expected = [checks.finite_array("The flow", part) for part in components(0.0, *mesh)]
+        try:
+            is_same = all(map(np.allclose, components(0.0, x, y), expected))
+        except (IndexError, ValueError):
+            is_same = False
+        positions = (x, y) if is_same else mesh
+
+        def sample(time: float, results: Sequence[Floats]) -> None:
+            for result, part in zip(results, components(time, *positions), strict=True):
+                result[...] = part
+
+        return sample
+
+
+def _takes_time(source: Any) -> bool:
+    if not callable(source) or isinstance(source, np.ufunc):
+        return False
+    try:
+        inspect.signature(source).bind(0.0, 0.0)
+    except TypeError:
+        return True
+    except ValueError:
+        pass
+    return False
+
+
+def _with_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function if _takes_time(function) else lambda x, y, _: function(x, y)
+
+
+def _by_frames(make: Callable[..., Flow], *sources: Any) -> Flow | None:
+    """The flow of DataArrays that have several times; None for any other sources."""
+    if not all(map(fields.is_labelled, sources)):
+        return None
+    if not any(str(dim).lower() == "time" and n > 1 for dim, n in sources[0].sizes.items()):
+        return None
+    arrays = [fields.arranged(source, ("time", "x", "y")) for source in sources]
+    times = arrays[0]["time"].values
+    if not np.array_equal(times, arrays[-1]["time"].values):
+        raise InputError("u and v have different times. Interpolate one to those of the other.")
+    flows = [make(*(array[frame] for array in arrays)) for frame in range(len(times))]
+    return frames(fields._times(times), flows)
+
+
+def frames(times: ArrayLike, flows: Sequence[Flow]) -> Flow:
+    """A flow that is each of `flows` at its time, and changes linearly between them."""
+    moments = checks.finite_array("times", times)
+    if not all(isinstance(flow, Flow) and flow.is_steady for flow in flows):
+        raise InputError("flows must be steady flows. Make them with pyspde.flows.")
+    if moments.shape != (len(flows),) or len(flows) < 2 or (np.diff(moments) <= 0).any():
+        raise InputError(
+            f"{moments.size} times do not match {len(flows)} flows. "
+            "Give two or more increasing times, one for each flow."
+        )
+    return _Frames(moments.copy(), list(flows))
+
+
 def cellular(r: int = 1, s: int = 1, amplitude: float = 1.0) -> Flow:
     """r x s gyres: psi = amplitude * 2 sin(pi r x / L1) sin(pi s y / L2)."""
     return sine_terms([(r, s, amplitude)])
@@ -231,7 +434,14 @@ def stream_function(
     x: ArrayLike | None = None,
     y: ArrayLike | None = None,
 ) -> Flow:
-    """psi as a function of arrays (x, y), a DataArray, or values (x, y) at the given positions."""
+    """psi as a function of arrays (x, y), a DataArray, or values (x, y) at the given positions.
+
+    A function of (x, y, t), or a DataArray with a time axis, gives a flow that varies in time.
+    """
+    if _takes_time(psi):
+        return _Moving(psi)
+    if moving := _by_frames(stream_function, psi):
+        return moving
     return _StreamFunction(_Surface("psi", psi, x, y))
 
 
@@ -243,4 +453,10 @@ def velocity(
     y: ArrayLike | None = None,
 ) -> Flow:
     """Components along x and y, each in a form that `stream_function` takes."""
+    if _takes_time(u) or _takes_time(v):
+        if not (callable(u) and callable(v)):
+            raise InputError("One component is a function of time. Give the other as a function.")
+        return _Moving(u=u, v=v)
+    if moving := _by_frames(velocity, u, v):
+        return moving
     return _Components(_Surface("u", u, x, y), _Surface("v", v, x, y))

@@ -1,4 +1,4 @@
-"""A linear SPDE as data: a basis, a noise, and a drift that is linear in named parameters."""
+"""An SPDE as data: a basis, a noise, and a drift that is linear in named parameters."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
@@ -13,8 +13,9 @@ from .arrays import Floats
 from .basis import Basis
 from .errors import InputError
 from .operators import Operator
+from .terms import FieldTerm, Noise
 
-Term: TypeAlias = Callable[[Basis], Floats | Operator]
+Term: TypeAlias = Callable[[Basis], Floats | Operator | FieldTerm]
 T = TypeVar("T")
 # Amplitudes further apart than exp(this) would overflow once squared and multiplied.
 _WIDEST_LOG_AMPLITUDE = 150
@@ -29,6 +30,9 @@ class Model:
 
     `amplitudes`, also a function of a basis, multiplies each mode's noise. With a `hurst` index
     other than 1/2 the modes of W are fractional Brownian motions, and the terms must be diagonal.
+
+    `pyspde.terms` makes nonlinear terms, and a `noise` that is multiplied by the field. `fixed`
+    maps labels to terms with no parameter. `dividing={"b": "a"}` gives term b the factor a / b.
     """
 
     def __init__(
@@ -40,6 +44,9 @@ class Model:
         nonnegative: Collection[str] = (),
         amplitudes: Callable[[Basis], Floats] | None = None,
         hurst: float = 0.5,
+        noise: Noise | None = None,
+        fixed: Mapping[str, Term] | None = None,
+        dividing: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(basis, Basis):
             raise InputError(
@@ -50,7 +57,9 @@ class Model:
                 "terms must map one or more names, other than sigma and gamma, to functions of a "
                 "basis, such as {'diffusivity': lambda basis: -basis.eigenvalues}."
             )
-        if basis.constant and gamma != 0:
+        self.noise, self.fixed, self.dividing = noise, dict(fixed or {}), dict(dividing or {})
+        self._check_extras(basis, terms)
+        if basis.constant and gamma != 0 and not noise:
             raise InputError(
                 f"gamma = {gamma} gives the constant mode infinite noise, as its eigenvalue is 0. "
                 "Use gamma = 0, or constant = false."
@@ -64,11 +73,36 @@ class Model:
         self.parameters = (*terms, *(["gamma"] if gamma is None else []), "sigma")
         self._resized: dict[Basis, Model] = {}
         self._derived: dict[Any, Any] = {}
+        if hurst != 0.5 and (noise or self.fixed or self.field_terms):
+            raise InputError(
+                f"hurst = {hurst} needs a linear drift and additive noise. Use hurst = 0.5."
+            )
         if hurst != 0.5 and self.couplings:
             raise InputError(
                 f"hurst = {hurst} needs modes that do not interact, and "
                 f"{next(iter(self.couplings))} couples them. Leave it out, or use hurst = 0.5."
             )
+
+    def _check_extras(self, basis: Basis, terms: Mapping[str, Term]) -> None:
+        if not isinstance(self.noise, Noise | None):
+            raise InputError(f"noise = {self.noise!r} is not a noise. Make one with pyspde.terms.")
+        if self.fixed.keys() & {*terms, "sigma", "gamma"} or not all(
+            map(callable, self.fixed.values())
+        ):
+            raise InputError("fixed must map labels that are not parameters to terms. Rename them.")
+        for name, numerator in self.dividing.items():
+            checks.choice("term", name, terms)
+            checks.choice("numerator", numerator, [n for n in terms if n not in self.dividing])
+        if self.noise and self.noise.on_cells:
+            if basis.boundary == "periodic" and not all(count % 2 for count in basis.modes):
+                raise InputError(
+                    f"modes = {basis.modes} leaves a cosine without its sine, and multiplicative "
+                    "noise needs both. Give odd numbers of periodic modes."
+                )
+            if self.noise.kind == "positive" and basis.size < np.prod(basis.modes):
+                raise InputError(
+                    "A field without its constant mode cannot be positive. Use constant = true."
+                )
 
     def __repr__(self) -> str:
         return f"Model({', '.join(self.parameters)}; {self.basis})"
@@ -85,6 +119,9 @@ class Model:
                 nonnegative=self.nonnegative,
                 amplitudes=self.amplitudes,
                 hurst=self.hurst,
+                noise=self.noise,
+                fixed=self.fixed,
+                dividing=self.dividing,
             )
         return self._resized[basis]
 
@@ -93,6 +130,11 @@ class Model:
         """What decides the methods that apply."""
         if self.hurst != 0.5:
             return "fractional"
+        if self.noise:
+            return "multiplicative" if self.noise.on_cells else "bilinear"
+        if self.field_terms or self.fixed or self.dividing:
+            is_flow = [term.flow is not None for term in self.field_terms.values()]
+            return "unsteady" if is_flow and all(is_flow) else "nonlinear"
         return "coupled" if self.couplings else "diagonal"
 
     def derived(self, make: Callable[["Model"], T]) -> T:
@@ -102,11 +144,13 @@ class Model:
         return cast(T, self._derived[make])
 
     @cached_property
-    def _built(self) -> dict[str, Floats | Operator]:
-        size, built = self.basis.size, {}
+    def _built(self) -> dict[str, Any]:
+        size, built = self.basis.size, dict[str, Any]()
         checks.fits_in_memory(600 * size, f"A model of {size:,} modes", "Use fewer modes.")
-        for name, term in self.terms.items():
-            value = term(self.basis)
+        for name, term in (self.terms | self.fixed).items():
+            if isinstance(value := term(self.basis), FieldTerm):
+                built[name] = value
+                continue
             if np.shape(value) not in ((size,), (size, size)):
                 raise InputError(
                     f"The term {name!r} has shape {np.shape(value)}. "
@@ -124,17 +168,22 @@ class Model:
 
     @cached_property
     def diagonals(self) -> dict[str, Floats]:
-        return {name: term for name, term in self._built.items() if term.ndim == 1}
+        return {name: term for name, term in self._built.items() if _rank(term) == 1}
 
     @cached_property
     def couplings(self) -> dict[str, Operator]:
-        return {name: term for name, term in self._built.items() if term.ndim == 2}
+        return {name: term for name, term in self._built.items() if _rank(term) == 2}
+
+    @cached_property
+    def field_terms(self) -> dict[str, FieldTerm]:
+        return {name: term for name, term in self._built.items() if isinstance(term, FieldTerm)}
 
     @cached_property
     def log_eigenvalues(self) -> Floats:
-        """With 0 for the constant mode, whose gamma is 0."""
+        """The constant mode takes the lowest that is positive, and so has that mode's noise."""
         eigenvalues = self.basis.eigenvalues
-        return np.log(np.where(eigenvalues > 0, eigenvalues, 1))
+        lowest = eigenvalues[1] if self.basis.constant and self.basis.size > 1 else 1
+        return np.log(np.where(eigenvalues > 0, eigenvalues, lowest))
 
     def _checked_gamma(self, gamma: object) -> float:
         value = checks.number("gamma", gamma, least=0)
@@ -161,11 +210,18 @@ class Model:
             checks.choice("parameter", name, self.parameters)
             least = 0 if name in self.nonnegative else -np.inf
             result[name] = checks.number(name, value, least=least)
+            if name in self.dividing:
+                checks.positive(name, value)
         if "gamma" in result:
             self._checked_gamma(result["gamma"])
         if not partial and (missing := [name for name in self.parameters if name not in result]):
             raise InputError(f"No value is given for {', '.join(missing)}. Add to the parameters.")
         return result
+
+    def factors(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """What multiplies each term, the fixed ones too."""
+        ratios = {name: values[top] / values[name] for name, top in self.dividing.items()}
+        return {name: values[name] for name in self.terms} | ratios | dict.fromkeys(self.fixed, 1.0)
 
     def diagonal(self, values: Mapping[str, Any]) -> Floats:
         """The drift's diagonal terms, summed. Arrays of values give a row each."""
@@ -192,3 +248,7 @@ class Model:
                 f"amplitudes must be {self.basis.size} positive numbers. Give one for each mode."
             )
         return factors
+
+
+def _rank(term: Any) -> int:
+    return 0 if isinstance(term, FieldTerm) else int(term.ndim)

@@ -58,7 +58,7 @@ class Path:
     def __getitem__(self, frames: slice | Sequence[int] | Ints) -> "Path":
         """Some of the frames: `path[::10]`."""
         times, coefficients = self.times[frames], self.coefficients[frames]
-        return Path(self.basis, times, coefficients, complete=self.complete)
+        return type(self)(self.basis, times, coefficients, complete=self.complete)
 
     def on(self, basis: Basis) -> "Path":
         """The same record, in the modes and normalization of a basis that is part of ours."""
@@ -71,20 +71,23 @@ class Path:
 
     def field(self, cells: int | Sequence[int] | None = None) -> "xr.DataArray":
         """Values (time, x, y) at cell centres; by default, two cells for each mode."""
-        import xarray as xr
-
         counts = [2 * count for count in self.basis.modes]
         if cells is not None:
             counts = [checks.integer("cells", count) for count in checks.listed(cells)]
             counts *= self.basis.dimension if len(counts) == 1 else 1
             if len(counts) != self.basis.dimension:
                 raise InputError(f"cells = {cells} does not match the basis. Give one per axis.")
+        return self._field(grids.centres(self.basis, counts))
+
+    def _field(self, axes: Sequence[Floats]) -> "xr.DataArray":
+        import xarray as xr
+
+        counts = [len(axis) for axis in axes]
         checks.fits_in_memory(
             24 * len(self) * math.prod(counts),
             f"A field of {len(self):,} frames on {counts} cells",
             "Use fewer cells, or keep fewer frames with `every`.",
         )
-        axes = grids.centres(self.basis, counts)
         # A grid too coarse for the modes aliases them, and the field is then no longer complete.
         resolved = np.all(np.array(grids.resolved_modes(self.basis, axes)) >= self.basis.modes)
         return xr.DataArray(

@@ -1,6 +1,6 @@
 """A checked description of what to simulate, with its scheme and its stepper."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..sums import Windows
 from ..transition import Blocks, stationary_covariance
 from . import schemes
 from .diagonal import DiagonalStepper
-from .run import PathRun, Run, SumsRun, TotalsRun
+from .run import PathRun, Replications, Run, SumsRun, TotalsRun
 from .steppers import (
     DenseStepper,
     EulerTotals,
@@ -31,8 +31,12 @@ TOLERANCE = 1e-4
 MOST_STEPS = 10**13
 
 
-class Plan:
-    """See `simulate` for the arguments. Making one is cheap, and threads may share it."""
+class Request:
+    """What every plan has. See `simulate` for the arguments. Threads may share it."""
+
+    schemes: Collection[str] = ("auto", "euler", "exact")
+    # Replications that cost no more together than one does.
+    pack = 1
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Plan:
         self.dt = checks.positive("dt", dt)
         self.steps = checks.integer("steps", steps, most=MOST_STEPS)
         self.every = min(checks.integer("every", every), self.steps)
-        checks.choice("scheme", scheme, ("auto", "euler", "exact"))
+        checks.choice("scheme", scheme, self.schemes)
         if not 1e-14 <= checks.number("tolerance", tolerance) <= 0.1:
             raise InputError(f"tolerance = {tolerance} is out of range. Give from 1e-14 to 0.1.")
         basis = model.basis if modes is None else model.basis.with_modes(modes)
@@ -74,6 +78,48 @@ class Plan:
         self.model = model.on(basis)
         self.complete = self.model is model
         self.noisy = self.values["sigma"] > 0 or "sigma" in self.profiles
+        self.prepare(initial, scheme, driven)
+
+    def prepare(self, initial: Any, scheme: str, driven: bool) -> None:
+        """Check the rest, cheaply."""
+        raise NotImplementedError
+
+    def run(self, kind: Any, seed: int, first: int, count: int) -> Replications:
+        raise NotImplementedError
+
+    @property
+    def seconds(self) -> float:
+        """Roughly, for one replication."""
+        raise NotImplementedError
+
+    @property
+    def memory(self) -> int:
+        """Bytes, but for stored frames."""
+        return 500 * self.model.basis.size
+
+    def profile(self, name: str, times: Floats) -> Floats:
+        least = 0 if name in self.observer.nonnegative else -np.inf
+        return profiles.evaluate(name, self.profiles[name], times, least)
+
+    @property
+    def frames(self) -> int:
+        """After the first."""
+        return -(-self.steps // self.every)
+
+    def times(self) -> Floats:
+        return np.minimum(np.arange(self.frames + 1) * self.every, self.steps) * self.dt
+
+    @cached_property
+    def observed(self) -> Ints:
+        return self.model.basis.locate(self.observer.basis)
+
+
+class Plan(Request):
+    """For a linear equation with additive noise."""
+
+    def prepare(self, initial: Any, scheme: str, driven: bool) -> None:
+        model, basis = self.observer, self.model.basis
+        dt, steps, tolerance = self.dt, self.steps, self.tolerance
         spectrum = self.model.spectrum(self.values) if self.noisy else np.ones(basis.size)
         with np.errstate(over="ignore", invalid="ignore"):
             self.drift = schemes.Drift(
@@ -126,15 +172,6 @@ class Plan:
         for name in self.profiles:
             self.profile(name, np.linspace(0, self.dt * self.steps, 1025))
 
-    def profile(self, name: str, times: Floats) -> Floats:
-        least = 0 if name in self.observer.nonnegative else -np.inf
-        return profiles.evaluate(name, self.profiles[name], times, least)
-
-    @property
-    def frames(self) -> int:
-        """After the first."""
-        return -(-self.steps // self.every)
-
     def run(self, kind: Any, seed: int, first: int, count: int) -> Run:
         """Replications that keep their "path" or "frames", "sums", "totals" or `Windows`."""
         if isinstance(kind, Windows):
@@ -142,9 +179,6 @@ class Plan:
         if kind == "totals" and self.euler_totals:
             return TotalsRun(self, seed, first, count)
         return (PathRun if kind in ("path", "frames") else SumsRun)(self, seed, first, count)
-
-    def times(self) -> Floats:
-        return np.minimum(np.arange(self.frames + 1) * self.every, self.steps) * self.dt
 
     @property
     def seconds(self) -> float:
@@ -160,14 +194,9 @@ class Plan:
 
     @property
     def memory(self) -> int:
-        """Bytes, but for stored frames."""
         is_dense = self.scheme.name == "dense" or self.stationary
         dense = is_dense * 64 * np.sum(self.blocks.sizes**2)
-        return int(500 * self.model.basis.size + dense + 80 * self._drawn_ahead)
-
-    @cached_property
-    def observed(self) -> Ints:
-        return self.model.basis.locate(self.observer.basis)
+        return int(super().memory + dense + 80 * self._drawn_ahead)
 
     @cached_property
     def stepper(self) -> Stepper:

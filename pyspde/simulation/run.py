@@ -28,8 +28,42 @@ OVERFLOW = (
 )
 
 
-class Run:
-    """Replications of a plan, which are handed frame by frame to `record`."""
+class Replications:
+    """What `simulate` and studies ask of any run. `arrays` and `done` are all that it remembers."""
+
+    arrays: dict[str, Any]
+    done: int
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"done": np.array(self.done), **{k: v.copy() for k, v in self.arrays.items()}}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        self.done = int(snapshot["done"])
+        for name, array in self.arrays.items():
+            array[...] = snapshot[name]
+
+    def slices(self, steps: int | None = None) -> Iterator[float]:
+        """Advance to the end, or to so many steps, yielding the steps that each slice took."""
+        raise NotImplementedError
+
+    def follow(self, increments: Floats) -> None:
+        """Take these for the Brownian increments over the root of dt, (step, mode)."""
+        raise NotImplementedError
+
+    def path(self, row: int) -> Path:
+        raise NotImplementedError
+
+    def kept(self) -> Any:
+        """What `Method.batch` takes."""
+        raise NotImplementedError
+
+    def failures(self) -> dict[int, str]:
+        """Why each row that stopped early did."""
+        return {}
+
+
+class Run(Replications):
+    """Replications of a linear plan, which are handed frame by frame to `record`."""
 
     def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
         self.plan, self.stepper = plan, plan.stepper.for_run(seed, first, count)
@@ -43,26 +77,20 @@ class Run:
         self.done = 0
         # Gives the draws that stand for the Brownian increments of a range of sub-steps.
         self.given: Callable[[int, int], Floats] | None = None
-        self.arrays: dict[str, Any] = {"streams": self.streams, "states": self.states}
+        self.arrays = {"streams": self.streams, "states": self.states}
         # This depends on the plan alone, as BLAS may round by the shape of a slice.
         self.timely = max(1, int(SLICE_SECONDS * plan.scheme.substeps / plan.scheme.seconds))
         self.roomy = max(1, _SLICE_VALUES // (self.stepper.layout.size * plan.scheme.draws))
         if plan.profiles:
             self.timely = min(self.timely, self.roomy)
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"done": np.array(self.done), **{k: v.copy() for k, v in self.arrays.items()}}
-
-    def restore(self, snapshot: Mapping[str, Any]) -> None:
-        self.done = int(snapshot["done"])
-        for name, array in self.arrays.items():
-            array[...] = snapshot[name]
+    def follow(self, increments: Floats) -> None:
+        self.given = bridged(self, increments)
 
     def overflowed(self) -> Mask:
         return np.asarray(~(abs(self.states) < 1e140).all(axis=1))
 
     def slices(self, steps: int | None = None) -> Iterator[float]:
-        """Advance to the end, or to so many steps, yielding the steps that each slice took."""
         stop = self.total if steps is None else steps * self.plan.scheme.substeps
         while self.done < stop and not self.overflowed().all():
             before = self.done
@@ -86,10 +114,6 @@ class Run:
             self.record(frame + 1, kept)
 
     def record(self, first: int, frames: Floats) -> None:
-        raise NotImplementedError
-
-    def kept(self) -> Any:
-        """What `Method.batch` takes."""
         raise NotImplementedError
 
     def failures(self) -> dict[int, str]:

@@ -1,0 +1,217 @@
+"""Plans and runs of equations that are stepped with transforms."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import checks, noise, profiles
+from .. import initial as initial_states
+from ..arrays import Floats
+from ..errors import InputError, ResolutionWarning
+from ..multiplied import CellPath, PositivePath
+from ..path import Frames, Path
+from ..pseudospectral.drift import Cells, Drift, Extra
+from ..pseudospectral.grid import dealiased
+from ..pseudospectral.integrator import SCHEMES, Integrator, Walkers, step_seconds
+from .plan import Request
+from .run import Replications
+
+# A start is refused if its negative values add up to more than this share of its positive ones.
+_MOST_NEGATIVE = 0.1
+# The spectrum is looked at so many times in a run.
+_LOOKS = 16
+# The highest sixth of the modes may hold this share of the energy, beyond what noise explains.
+_MOST_TAIL, _NOISE_MARGIN = 1e-4, 3
+UNDER_RESOLVED = (
+    "The spectrum is under-resolved: the highest modes hold more than 0.01% of the field's "
+    "energy, beyond their own noise. Simulate more modes, or raise the diffusion."
+)
+
+
+class GridPlan(Request):
+    schemes = tuple(SCHEMES)
+
+    def prepare(self, initial: Any, scheme: str, driven: bool) -> None:
+        model, self.scheme = self.model, scheme
+        self.grid = model.derived(dealiased)
+        self.pack = self.grid.pack
+        checks.fits_in_memory(self.memory, f"A grid of {self.grid.points}", "Use fewer modes.")
+        if initial_states.is_stationary(initial):
+            raise InputError(
+                'initial = "stationary" needs a linear equation with steady terms and additive '
+                "noise. Give a state, and discard a run-in."
+            )
+        for name, profile in self.profiles.items():
+            if name not in model.terms or isinstance(profile, profiles.Gaussian):
+                raise InputError(
+                    f"{name} varies at random or is part of the noise, which needs modes that do "
+                    "not interact. Give it a number."
+                )
+            # Steps are exact for a constant, so only the departure from the mean costs any.
+            times = np.linspace(0, self.dt * self.steps, 1025)
+            self.values[name] = float(self.profile(name, times).mean())
+        for term in model.field_terms.values():
+            if term.flow:
+                term.flow.require_times(0, self.dt * self.steps)
+        self.mean = initial_states.coefficients(model.basis, initial, self.observer.basis)
+        self.is_positive = bool(model.noise and model.noise.kind == "positive")
+        if self.is_positive:
+            self.mean = nonnegative(Cells(model), self.mean)
+        self._try()
+
+    def _try(self) -> None:
+        """Meet a term that cannot be evaluated, or a step that cannot be stable, before any run."""
+        integrator = self.integrator()
+        with np.errstate(over="ignore", invalid="ignore"):
+            sizes = [self.dt * abs(integrator.rates).max(), integrator.amplitudes.max()]
+        if not (max(sizes) < 1e100 and 1e-100 < self.dt < 1e100):
+            raise InputError(
+                f"With dt = {self.dt:g}, the parameters give rates or noise beyond the range of "
+                "double precision. Check their units."
+            )
+        if self.scheme == "euler" and self.dt * (fastest := -integrator.rates.min()) > 2:
+            raise InputError(
+                f'dt = {self.dt:g} is unstable with scheme = "euler", whose limit here is about '
+                f'{2 / fastest:.2g}. Use scheme = "auto", which takes any dt, or a smaller dt.'
+            )
+        drift = integrator.drift
+        if not (drift.is_zero or np.isfinite(drift(self.mean[None], np.zeros(1))).all()):
+            raise InputError(
+                "The drift is NaN or infinite at the initial state. Start where it is defined."
+            )
+
+    def integrator(self) -> Integrator:
+        return Integrator(
+            self.model,
+            self.values,
+            self.dt,
+            complete=self.complete,
+            scheme=self.scheme,
+            tolerance=self.tolerance,
+            extras=[self._variation()] if self.profiles else [],
+        )
+
+    def _variation(self) -> Extra:
+        """What parameters that vary in time add to the drift at their means."""
+        model = self.model
+        means = model.factors(self.values)
+        names = {*self.profiles, *(n for n, top in model.dividing.items() if top in self.profiles)}
+        drifts = {name: Drift(model, {name: 1.0}) for name in names - model.diagonals.keys()}
+
+        def extra(rows: Floats, times: Floats) -> Floats:
+            now = model.factors(self.values | {n: self.profile(n, times) for n in self.profiles})
+            rows, total = np.ascontiguousarray(rows), np.zeros(rows.shape)
+            for name in sorted(names):
+                term = drifts[name](rows, times) if name in drifts else model.diagonals[name] * rows
+                total += (now[name] - means[name])[:, None] * term
+            return total
+
+        return extra
+
+    def run(self, kind: Any, seed: int, first: int, count: int) -> "GridRun":
+        """With `kind` "field", frames have all the simulated modes."""
+        return GridRun(self, seed, first, count, whole=kind == "field")
+
+    @property
+    def seconds(self) -> float:
+        return self.steps * step_seconds(self.model) * (1 + (self.scheme == "auto"))
+
+    @property
+    def memory(self) -> int:
+        return 200 * self.grid.size + 600 * self.grid.state_size
+
+    @cached_property
+    def tail(self) -> Any:
+        """The highest sixth of the modes along any axis that has enough to tell."""
+        basis = self.model.basis
+        is_high = (basis.indices >= 5 / 6 * np.array(basis.modes)) & (np.array(basis.modes) >= 6)
+        return is_high.any(axis=1)
+
+
+def nonnegative(cells: Cells, coefficients: Floats) -> Floats:
+    """A start without the ripples that projection leaves below zero."""
+    values = cells.values(coefficients[None])
+    if -values[values < 0].sum() > _MOST_NEGATIVE * values[values > 0].sum():
+        raise InputError(
+            f"initial falls to {values.min():.3g}, and this field is a concentration. Give values "
+            "that are not negative, or more modes to resolve them."
+        )
+    return np.asarray(cells.rows(values, 1, nonnegative=True)[0])
+
+
+class GridRun(Replications):
+    def __init__(self, plan: GridPlan, seed: int, first: int, count: int, *, whole: bool) -> None:
+        self.plan, self.integrator = plan, plan.integrator()
+        self.basis = plan.model.basis if whole else plan.observer.basis
+        self.observed = plan.model.basis.locate(self.basis)
+        self.complete = self.basis == plan.model.basis
+        start = np.tile(plan.mean, (count, 1))
+        self.walkers = Walkers.at(plan.model, start, noise.streams(seed, first, count))
+        self.frames = np.zeros((count, plan.frames + 1, self.basis.size))
+        self.frames[:, 0] = start.take(self.observed, axis=1)
+        self.squares = np.zeros_like(start)
+        self.arrays = {**vars(self.walkers), "frames": self.frames, "squares": self.squares}
+        self.given: Floats | None = None
+        self.done = 0
+
+    def follow(self, increments: Floats) -> None:
+        self.given = self.plan.grid.spread(increments)
+
+    def slices(self, steps: int | None = None) -> Iterator[float]:
+        plan, walkers = self.plan, self.walkers
+        stride, shown = math.ceil(plan.steps / _LOOKS), float(self.done)
+        while self.done < (steps or plan.steps) and not walkers.failed.all():
+            last = min(self.done + stride, steps or plan.steps)
+            if self.integrator.advance(
+                walkers,
+                last,
+                self.frames,
+                self.observed,
+                every=plan.every,
+                final=plan.steps,
+                given=self.given,
+            ):
+                self.done = last
+                self.squares += walkers.states[:, 0].take(plan.model.basis.places, axis=1) ** 2
+            before, shown = shown, float(walkers.steps[~walkers.failed].min(initial=last))
+            yield shown - before
+        if self._is_under_resolved():
+            warnings.warn(UNDER_RESOLVED, ResolutionWarning, stacklevel=1)
+
+    def _is_under_resolved(self) -> bool:
+        plan, integrator = self.plan, self.integrator
+        if integrator.drift.is_zero or self.walkers.failed.all():
+            return False
+        squares = self.squares[~self.walkers.failed].mean(axis=0)
+        squares /= math.ceil(plan.steps / math.ceil(plan.steps / _LOOKS))
+        memory = 1 / np.maximum(-2 * integrator.rates, 1 / (plan.dt * plan.steps))
+        own = integrator.amplitudes**2 * memory
+        if multiplied := plan.model.noise:
+            mean_square = squares.sum() * plan.model.basis.height**2
+            own *= multiplied.amplitude(np.sqrt([mean_square])) ** 2
+        return bool(np.sum((squares - _NOISE_MARGIN * own)[plan.tail]) > _MOST_TAIL * squares.sum())
+
+    def failures(self) -> dict[int, str]:
+        remedy = (
+            "Shorten the run, or check the signs and sizes of the terms."
+            if self.plan.scheme == "auto"
+            else 'If the step is to blame, use scheme = "auto" or a smaller dt.'
+        )
+        times = self.plan.dt * self.walkers.steps
+        return {
+            int(row): f"The solution blew up at time {times[row]:.6g}. {remedy}"
+            for row in np.flatnonzero(self.walkers.failed)
+        }
+
+    def path(self, row: int) -> Path:
+        plan, kind = self.plan, Path
+        if self.complete and plan.model.noise:
+            kind = PositivePath if plan.is_positive and plan.scheme != "euler" else CellPath
+        return kind(self.basis, plan.times(), self.frames[row], complete=self.complete)
+
+    def kept(self) -> Frames:
+        return Frames(self.plan.times(), self.frames, self.complete)

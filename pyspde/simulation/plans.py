@@ -1,0 +1,21 @@
+"""The plan that suits a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..model import Model
+from .plan import Plan, Request
+
+
+def make_plan(model: Model, parameters: Mapping[str, Any], **settings: Any) -> Request:
+    family = model.family if isinstance(model, Model) else ""
+    varies = isinstance(parameters, Mapping) and any(map(callable, parameters.values()))
+    if family == "bilinear":
+        from .bilinear import BilinearPlan
+
+        return BilinearPlan(model, parameters, **settings)
+    if family in ("nonlinear", "unsteady", "multiplicative") or (family == "coupled" and varies):
+        from .gridded import GridPlan
+
+        return GridPlan(model, parameters, **settings)
+    return Plan(model, parameters, **settings)
