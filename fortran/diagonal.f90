@@ -17,7 +17,7 @@ contains
    !> step, and so has `spread`, which multiplies the draws; it may have none. Columns of `given`
    !> replace the draws. Frame `start` + t, counted from 0, adds [u u, u du, du du] to the sums of
    !> its window, if there are any. Columns of `kept` get the values at `places`, times `scales`.
-   !> `before` and `z` are scratch space, and `z` is zero unless `noisy`.
+   !> `before` and `z` are scratch space.
    pure subroutine run_diagonal(n, change, spread, given, noisy, substeps, steps, start, window, &
                                 stream, u, before, z, sums, places, scales, kept)
       integer(int64), intent(in) :: n, substeps, steps, start, window
@@ -27,92 +27,117 @@ contains
       real(real64), intent(inout) :: u(n), before(n), z(piece)
       real(real64), intent(inout), contiguous :: sums(:, :, :), kept(:, :)
       integer(int64), intent(in), contiguous :: places(:)
-      integer(int64) :: t, substep, done, column, first, last, m, used, filled, group, left, k
-      logical :: summing, in_order
+      integer(int64) :: done, count, frame, group, first, m, t, column, moving, k
+      logical :: summing, in_tile, in_order
 
       summing = size(sums, 3) > 0
+      in_tile = summing .and. substeps == 1
       in_order = all(places == [(k, k=1, size(places, kind=int64))])
-      group = start/window + 1
-      left = group*window - start
+      moving = merge(1, 0, size(change, 2) > 1)
       done = 0
-      used = 0
-      filled = 0
-      do t = 1, steps
-         if (summing .and. substeps > 1) before = u
-         do substep = 1, substeps
-            done = done + 1
-            column = min(done, size(change, 2, kind=int64))
-            do first = 1, n, piece
-               last = min(first + piece - 1, n)
-               m = last - first + 1
-               if (size(given, 2) > 0) then
-                  z(:m) = given(first:last, done)
-                  used = 0
-               else if (used == filled) then
-                  filled = m*min(max(1_int64, piece/n), steps*substeps - done + 1)
-                  if (noisy) call fill_normals(stream, filled/lanes, z)
-                  used = 0
-               end if
-               if (size(spread, 2) > 0) z(used + 1:used + m) = z(used + 1:used + m) &
-                                                               *spread(first:last, column)
-               if (summing .and. substeps == 1) then
-                  call step_and_sum(m, change(first:last, column), z(used + 1:used + m), &
-                                    u(first:last), sums(first:last, 1, group), &
-                                    sums(first:last, 2, group), sums(first:last, 3, group))
-               else
-                  call step(m, change(first:last, column), z(used + 1:used + m), u(first:last))
-               end if
-               used = used + m
+      do while (done < steps*substeps)
+         frame = done/substeps
+         group = (start + frame)/window + 1
+         count = min(max(1_int64, piece/n), steps*substeps - done)
+         if (substeps > 1) count = min(count, (frame + 1)*substeps - done)
+         if (in_tile) count = min(count, group*window - start - frame)
+         if (summing .and. substeps > 1 .and. done == frame*substeps) before = u
+         column = 1 + moving*done
+         do first = 1, n, piece
+            m = min(piece, n - first + 1)
+            if (size(given, 2) > 0) then
+               do t = 0, count - 1
+                  z(t*m + 1:t*m + m) = given(first:first + m - 1, done + t + 1)
+               end do
+            else if (noisy) then
+               call fill_normals(stream, m*count/lanes, z)
+            else
+               z = 0
+            end if
+            do t = 0, merge(count - 1, -1_int64, size(spread, 2) > 0)
+               z(t*m + 1:t*m + m) = z(t*m + 1:t*m + m) &
+                                    *spread(first:first + m - 1, column + moving*t)
             end do
+            if (in_tile) then
+               call step_and_sum(n, first, m, count, moving, change(:, column:), z, u, &
+                                 sums(:, :, group))
+            else
+               call step(n, first, m, count, moving, change(:, column:), z, u)
+            end if
          end do
+         done = done + count
+         if (mod(done, substeps) /= 0) cycle
          if (summing .and. substeps > 1) then
             sums(:, 1, group) = sums(:, 1, group) + before*before
             sums(:, 2, group) = sums(:, 2, group) + before*(u - before)
             sums(:, 3, group) = sums(:, 3, group) + (u - before)*(u - before)
          end if
-         if (size(kept, 2) > 0) then
-            if (in_order) then
-               kept(:, t) = scales*u(:size(places))
-            else
-               kept(:, t) = scales*u(places)
-            end if
-         end if
-         left = left - 1
-         if (left == 0) then
-            group = group + 1
-            left = window
-         end if
+         if (size(kept, 2) == 0) cycle
+         do t = 1, done/substeps - frame - 1
+            call keep(z((t - 1)*n + 1:t*n), kept(:, frame + t))
+         end do
+         call keep(u, kept(:, done/substeps))
       end do
+   contains
+      pure subroutine keep(state, values)
+         real(real64), intent(in) :: state(n)
+         real(real64), intent(out) :: values(size(places))
+
+         if (in_order) then
+            values = scales*state(:size(places))
+         else
+            values = scales*state(places)
+         end if
+      end subroutine keep
    end subroutine run_diagonal
 
-   pure subroutine step(m, change, z, u)
-      integer(int64), intent(in) :: m
-      real(real64), intent(in) :: change(lanes, m/lanes), z(lanes, m/lanes)
-      real(real64), intent(inout) :: u(lanes, m/lanes)
-      integer(int64) :: row
+   !> `count` steps of the m modes from `first`, which leave their states in z. Each vector of modes
+   !> stays in registers throughout. `moving` is 1 if each step has its own column of `change`.
+   pure subroutine step(n, first, m, count, moving, change, z, u)
+      integer(int64), intent(in) :: n, first, m, count, moving
+      real(real64), intent(in) :: change(n, 0:moving*(count - 1))
+      real(real64), intent(inout) :: z(first:first + m - 1, 0:count - 1), u(n)
+      real(real64) :: now(lanes)
+      integer(int64) :: k, t
 
-      do row = 1, m/lanes
-         u(:, row) = u(:, row) + (z(:, row) + change(:, row)*u(:, row))
+      do k = first, first + m - 1, lanes
+         now = u(k:k + lanes - 1)
+         do t = 0, count - 1
+            now = now + (z(k:k + lanes - 1, t) + change(k:k + lanes - 1, moving*t)*now)
+            z(k:k + lanes - 1, t) = now
+         end do
+         u(k:k + lanes - 1) = now
       end do
    end subroutine step
 
-   pure subroutine step_and_sum(m, change, z, u, uu, ud, dd)
-      integer(int64), intent(in) :: m
-      real(real64), intent(in) :: change(lanes, m/lanes), z(lanes, m/lanes)
-      real(real64), intent(inout), dimension(lanes, m/lanes) :: u, uu, ud, dd
-      real(real64) :: now, du
-      integer(int64) :: row, lane
+   pure subroutine step_and_sum(n, first, m, count, moving, change, z, u, sums)
+      integer(int64), intent(in) :: n, first, m, count, moving
+      real(real64), intent(in) :: change(n, 0:moving*(count - 1))
+      real(real64), intent(in) :: z(first:first + m - 1, 0:count - 1)
+      real(real64), intent(inout) :: u(n), sums(n, 3)
+      real(real64), dimension(lanes) :: now, uu, ud, dd
+      real(real64) :: du
+      integer(int64) :: k, t, lane
 
-      do row = 1, m/lanes
-         !$omp simd private(now, du)
-         do lane = 1, lanes
-            now = u(lane, row)
-            du = z(lane, row) + change(lane, row)*now
-            u(lane, row) = now + du
-            uu(lane, row) = uu(lane, row) + now*now
-            ud(lane, row) = ud(lane, row) + now*du
-            dd(lane, row) = dd(lane, row) + du*du
+      do k = first - 1, first + m - 2, lanes
+         now = u(k + 1:k + lanes)
+         uu = sums(k + 1:k + lanes, 1)
+         ud = sums(k + 1:k + lanes, 2)
+         dd = sums(k + 1:k + lanes, 3)
+         do t = 0, count - 1
+            !$omp simd private(du)
+            do lane = 1, lanes
+               du = z(k + lane, t) + change(k + lane, moving*t)*now(lane)
+               uu(lane) = uu(lane) + now(lane)*now(lane)
+               ud(lane) = ud(lane) + now(lane)*du
+               dd(lane) = dd(lane) + du*du
+               now(lane) = now(lane) + du
+            end do
          end do
+         u(k + 1:k + lanes) = now
+         sums(k + 1:k + lanes, 1) = uu
+         sums(k + 1:k + lanes, 2) = ud
+         sums(k + 1:k + lanes, 3) = dd
       end do
    end subroutine step_and_sum
 

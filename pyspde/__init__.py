@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from . import initial as initial
     from . import models as models
     from . import profiles as profiles
+    from . import terms as terms
     from . import theory as theory
     from .basis import Basis as Basis
     from .errors import InputError as InputError
     from .errors import NumericalError as NumericalError
+    from .errors import ResolutionWarning as ResolutionWarning
     from .inference import estimate as estimate
     from .inference.fit import Fit as Fit
     from .measured import FieldFit as FieldFit
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     __version__: str
 
 # Loaded on first use, so that `import pyspde` and `pyspde --help` are quick.
-_MODULES = ("flows", "initial", "models", "plots", "profiles", "theory")
+_MODULES = ("flows", "initial", "models", "plots", "profiles", "terms", "theory")
 _HOMES = {
     "Basis": "basis",
     "FieldFit": "measured",
@@ -43,6 +45,7 @@ _HOMES = {
     "Model": "model",
     "NumericalError": "errors",
     "Path": "path",
+    "ResolutionWarning": "errors",
     "Study": "study",
     "Sums": "sums",
     "brownian_motion": "simulation",

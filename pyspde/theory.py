@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from . import checks, hidden
+from . import checks, hidden, spectral
 from . import initial as initial_states
 from .arrays import Floats, Mask
 from .errors import InputError
@@ -16,9 +16,10 @@ from .hidden import ALLOWED_BIAS, Hidden
 from .model import Model
 from .operators import Operator, as_matrix, norm
 from .small_steps import SmallSteps, clean_modes, enough_clean
+from .spectral import limit_variance, regimes
 from .transition import Blocks, Transition, solve_lower, stationary_covariance, transition
 
-__all__ = ["Information", "Moments", "information", "moments"]
+__all__ = ["Information", "Moments", "information", "limit_variance", "moments", "regimes"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Information:
         return dict(zip(self.names, errors.tolist(), strict=True))
 
 
+def _require_white(model: Model) -> None:
+    if model.family not in ("diagonal", "coupled"):
+        raise InputError(
+            f"Exact theory does not cover a model that is {model.family}. Run a study."
+        )
+
+
 def _dense_blocks(model: Model) -> Blocks:
     blocks = model.derived(Blocks)
     blocks.require_dense("Exact theory", "Use fewer modes.")
@@ -56,6 +64,7 @@ def moments(
     model: Model, parameters: Mapping[str, float], *, time: float, initial: Any = None
 ) -> Moments:
     """The mean and covariance at `time`, from an initial state as `simulate` takes it."""
+    _require_white(model)
     values, time = model.checked(parameters), checks.number("time", time, least=0)
     size, spectrum = model.basis.size, model.spectrum(values)
     checks.fits_in_memory(8 * size**2, f"The covariance of {size:,} modes", "Use fewer modes.")
@@ -92,6 +101,7 @@ def information(
     the record is that of `simulate` with the same arguments, to its last evenly spaced frame, and
     the information is what `method` uses.
     """
+    _require_white(model)
     values = model.checked(parameters)
     checks.positive("sigma", values["sigma"])
     checks.choice("method", method, ("likelihood", "ito"))
@@ -110,6 +120,12 @@ def information(
     dt, steps = checks.positive("dt", dt), checks.integer("steps", steps)
     every = min(checks.integer("every", every), steps)
     count = steps // every
+    if not model.couplings and scheme != "euler":
+        starts = spectral.start_squares(simulated, values, initial)
+        parts = spectral.mode_information(
+            simulated, values, names, starts, every * dt, count, exact=method == "likelihood"
+        )
+        return Information(tuple(names), parts[simulated.basis.locate(model.basis)].sum(0))
 
     scales = values["sigma"] * simulated.spectrum(values)
     mean = initial_states.coefficients(simulated.basis, initial, model.basis) / scales

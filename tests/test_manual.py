@@ -12,14 +12,11 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     if page.stem not in NEED_FILES and "```python" in page.read_text()
 ]
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"study", "report", "plots", "figures", "measured", "observations"},
-    {"simulation", "inference"},
-    {"models", "theory", "hidden", "small_steps", "transition", "kronecker", "fractional"},
-    {"model", "flows", "path", "fields", "sums", "noise", "initial", "advection", "stencil"}
-    | {"design", "profiles"},
+# The table in docs/architecture.md, under the entry point.
+LAYERS = [{"__main__"}] + [
+    set(re.findall(r"`(\w+)/?`", row.split("|")[2]))
+    for row in (ROOT / "docs/architecture.md").read_text().split("##")[0].splitlines()
+    if row.startswith("| ") and "`" in row
 ]
 
 
@@ -49,7 +46,7 @@ def imports(file):
 
 def test_imports_run_down_the_layers():
     def layer(name):
-        return next((i for i, names in enumerate(LAYERS) if name in names), len(LAYERS))
+        return next((i for i, names in enumerate(LAYERS) if name in names), len(LAYERS) - 1)
 
     for file in set((ROOT / "pyspde").rglob("*.py")) - {ROOT / "pyspde" / "__init__.py"}:
         home = file.relative_to(ROOT / "pyspde").parts[0].removesuffix(".py")

@@ -16,9 +16,21 @@ from .method import Method
 _LINEAR = ("diagonal", "coupled")
 # For each method and each `Model.family` that it applies to, "module:Class" in this package.
 METHODS: dict[str, dict[str, str]] = {
-    "likelihood": dict.fromkeys(_LINEAR, "likelihood:Likelihood"),
+    "likelihood": {
+        **dict.fromkeys(_LINEAR, "likelihood:Likelihood"),
+        "fractional": "fractional:Fractional",
+    },
     "ito": dict.fromkeys(_LINEAR, "ito:Ito"),
+    "modified": {"diagonal": "modified:Modified"},
+    "energy": {"diagonal": "modified:Energy"},
+    "trajectory": {"diagonal": "trajectory:Trajectory"},
+    "likelihood_ratio": {"diagonal": "ratio:LikelihoodRatio"},
+    "local": {"diagonal": "varying:Local"},
+    "kernel": {"diagonal": "varying:Kernel"},
+    "sieve": {"diagonal": "varying:Sieve"},
+    "filter": {"diagonal": "varying:Filter"},
 }
+METHODS["bayes"] = dict.fromkeys(METHODS["likelihood"], "bayes:Bayes")
 
 
 def estimate(

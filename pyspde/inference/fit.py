@@ -22,6 +22,13 @@ class Interval(NamedTuple):
     high: float
 
 
+def tail(confidence_level: float) -> float:
+    """The probability on either side of an interval."""
+    if not 0 < checks.number("confidence_level", confidence_level) < 1:
+        raise InputError(f"confidence_level = {confidence_level} is not between 0 and 1.")
+    return (1 - confidence_level) / 2
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
@@ -29,9 +36,7 @@ class Estimate:
 
     def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
         """The value, give or take a normal quantile of standard errors."""
-        if not 0 < checks.number("confidence_level", confidence_level) < 1:
-            raise InputError(f"confidence_level = {confidence_level} is not between 0 and 1.")
-        margin = NormalDist().inv_cdf((1 + confidence_level) / 2) * self.stderr
+        margin = -NormalDist().inv_cdf(tail(confidence_level)) * self.stderr
         return Interval(self.value - margin, self.value + margin)
 
 

@@ -1,6 +1,7 @@
 """The closed-form estimators for a continuously observed path, with left-point Ito sums."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,17 @@ class Ito(Method):
 
     def cost(self, design: Design) -> tuple[float, float]:
         return 2e-6 + 1e-8 * self.model.basis.size, 2**23
+
+
+def by_formula(sums: Sums, noise: Floats) -> Sums:
+    """With Ito's formula for the integral of u du, and the trapezoid rule for that of u u.
+
+    `noise`, (replication, mode), holds the squared amplitudes.
+    """
+    uu, ud, dd = np.moveaxis(sums.products, 2, 0)
+    rise = 2 * ud + dd
+    integral = (rise - noise[:, None] * (sums.steps * sums.counts)[:, None]) / 2
+    return replace(sums, products=np.stack([uu + rise / 2, integral, dd], axis=2))
 
 
 def solve(sums: Regression, known: Mapping[str, float]) -> tuple[Floats, Floats, dict[int, str]]:

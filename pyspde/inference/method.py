@@ -14,6 +14,8 @@ from ..model import Model
 from ..transition import Blocks
 from .fit import Estimates, Fit, unidentified
 
+# With a correction for the time step, or as the source prints it.
+FORMS = ("corrected", "published")
 # Beyond this many coupled modes, theory would take longer than most studies.
 _LARGEST_PREDICTED_BLOCK = 1300
 
@@ -88,14 +90,20 @@ class Method:
             if is_zero and name not in self.known:
                 raise InputError(f"{unidentified([name])} Its term is zero in these modes.")
 
-    def only_drift_parameter(self) -> str:
+    def drift_parameter(self, *, only: bool = False) -> str:
+        """The first unknown parameter of the drift, which may have to be the `only` one."""
         free = [name for name in self.model.terms if name not in self.known]
-        if len(free) != 1:
+        if not free or (only and len(free) > 1):
             raise InputError(
                 f'method = "{self.name}" estimates one parameter of the drift, and {len(free)} '
-                'are unknown. Fix the others with `known`, or use method = "likelihood".'
+                'are unknown. Leave one out of `known`, or use method = "likelihood".'
             )
         return free[0]
+
+
+def constant_parameters(design: Design) -> Mapping[str, float] | None:
+    """Those of a design that theory can speak for."""
+    return None if design.varying or not design.parameters["sigma"] else design.parameters
 
 
 def predicted_by_information(method: Method, design: Design, kind: str) -> dict[str, float]:
@@ -103,7 +111,7 @@ def predicted_by_information(method: Method, design: Design, kind: str) -> dict[
     model, modes = method.model, design.settings.get("modes")
     simulated = model if modes is None else model.on(model.basis.with_modes(modes))
     is_large = simulated.derived(Blocks).sizes.max() > _LARGEST_PREDICTED_BLOCK
-    if is_large or design.varying or not design.parameters["sigma"]:
+    if is_large or constant_parameters(design) is None:
         return {}
     settings = {key: value for key, value in design.settings.items() if key != "tolerance"}
     information = theory.information(

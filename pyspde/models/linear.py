@@ -13,6 +13,7 @@ from ..basis import AXES, Basis
 from ..errors import InputError
 from ..model import Model, Term
 from ..operators import Operator
+from ..terms import FieldTerm, transport
 
 
 def _laplacian(basis: Basis) -> Floats:
@@ -23,8 +24,8 @@ def _decay(basis: Basis) -> Floats:
     return np.full(basis.size, -1.0)
 
 
-def _transport(flow: flows.Flow, basis: Basis) -> Operator:
-    return -flow.matrix(basis)
+def _transport(flow: flows.Flow, basis: Basis) -> Operator | FieldTerm:
+    return -flow.matrix(basis) if flow.is_steady else transport(flow)(basis)
 
 
 def advection_diffusion(

@@ -16,7 +16,8 @@ from ..path import Path
 from ..progress import Progress
 from ..sums import Sums
 from .plan import MOST_STEPS, TOLERANCE, Plan
-from .run import PathRun, Run, SumsRun, bridged
+from .plans import make_plan
+from .run import Replications, SumsRun
 
 # Brownian paths use replication numbers that no simulation has, to be independent of them all.
 _MOST_REPLICATIONS = 2**62
@@ -46,7 +47,9 @@ def simulate(
     "stationary", a function of (x, y), a field or coefficients.
 
     `scheme` "auto" takes any dt: it is exact in law, or within a relative `tolerance` in the mean
-    and covariance. "exact" is always exact, and "euler" is the Euler-Maruyama scheme.
+    and covariance. "exact" is always exact, and "euler" is the Euler-Maruyama scheme. For a
+    nonlinear equation or multiplicative noise, "auto" chooses sub-steps as it goes, and "heun" and
+    "exponential" take one step for each dt.
 
     `every` keeps each k-th state and the last. `modes` simulates that many modes, of which the
     model's are returned. `noise` is a path of `brownian_motion` for the simulation to follow.
@@ -54,10 +57,10 @@ def simulate(
     dt = checks.positive("dt", dt)
     steps = _steps(dt, steps, duration)
     settings = {"initial": initial, "scheme": scheme, "modes": modes, "tolerance": tolerance}
-    # Euler sees only whole increments; the other schemes follow the noise between observations.
+    # A fixed step sees only whole increments; "auto" follows the noise between observations.
     ratio = 1 if noise is None else _noise_steps_per_step(noise, dt, steps)
-    finer = 1 if scheme == "euler" else ratio
-    plan = Plan(
+    finer = ratio if scheme == "auto" else 1
+    plan = make_plan(
         model,
         parameters,
         dt=dt / finer,
@@ -71,11 +74,11 @@ def simulate(
         f"A path of steps = {steps:,} in {model.basis.size:,} modes",
         "Keep fewer frames with `every`, or use `simulate_sums`, which stores none.",
     )
-    run = PathRun(plan, *_stream(seed, replication), 1)
+    run = plan.run("path", *_stream(seed, replication), 1)
     if noise is not None and plan.noisy:
         where = noise.basis.locate(plan.model.basis)
         motion = noise.coefficients[: steps * ratio + 1 : ratio // finer].take(where, axis=1)
-        run.given = bridged(run, np.diff(motion, axis=0) / math.sqrt(plan.dt))
+        run.follow(np.diff(motion, axis=0) / math.sqrt(plan.dt))
     with Progress(plan.steps if progress else 0, "Simulating") as bar:
         _advance(run, plan.steps, bar)
     return run.path(0)
@@ -98,7 +101,12 @@ def simulate_sums(
     tolerance.
     """
     stops = [checks.integer("checkpoints", stop) for stop in checks.listed(checkpoints)]
-    plan = Plan(model, parameters, dt=dt, steps=max(stops, default=1), **settings)
+    plan = make_plan(model, parameters, dt=dt, steps=max(stops, default=1), **settings)
+    if not isinstance(plan, Plan):
+        raise InputError(
+            "Running sums serve linear equations with steady terms and additive noise. "
+            "Use `simulate`, with `every` to keep fewer frames."
+        )
     if not stops or stops != sorted(stops) or any(stop % plan.every for stop in stops[:-1]):
         raise InputError(
             f"checkpoints = {checkpoints} must increase, in multiples of every = {plan.every}."
@@ -135,7 +143,7 @@ def _stream(seed: int, replication: int) -> tuple[int, int]:
     )
 
 
-def _advance(run: Run, steps: int, bar: Progress) -> None:
+def _advance(run: Replications, steps: int, bar: Progress) -> None:
     for taken in run.slices(steps):
         bar.advance(taken)
     if failures := run.failures():

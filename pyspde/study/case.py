@@ -69,6 +69,7 @@ class Case:
 
         experiment = self.experiment()
         self.seconds = float(experiment.seconds)
+        self.pack = experiment.pack
         self.memory = int(experiment.memory)
         self.record = CaseRecord(
             key=digest([content, KERNEL_VERSION]),
@@ -126,6 +127,13 @@ class Case:
             return calls.imported(value, key, self._folder)
         if isinstance(value, dict) and "name" in value:
             return self._read_call(value, key, module)
+        if isinstance(value, dict):
+            return {
+                name: self._read_value(item, f"{key}.{name}", module)
+                if isinstance(item, str)
+                else item
+                for name, item in value.items()
+            }
         return value
 
     def _read_call(self, table: Any, key: str, module: ModuleType) -> Table:

@@ -23,13 +23,19 @@ class Coordinator:
         threads: Sequence[int],
         send: Callable[[int, Task], None],
         shard: Shard | None = None,
+        packs: Sequence[int] = (),
     ) -> None:
         self._folder = folder
         self._seconds = seconds
         self._threads = threads
         self._send = send
         self._schedule = Schedule(
-            folder.results, seconds, sum(threads), shard=shard, checkpoints=folder.checkpoints()
+            folder.results,
+            seconds,
+            sum(threads),
+            shard=shard,
+            checkpoints=folder.checkpoints(),
+            packs=packs,
         )
         self._held = [0] * len(threads)
         self._running = 0

@@ -16,8 +16,8 @@ from ..inference.fit import NOT_CONVERGED, Fit
 from ..inference.method import Method
 from ..model import Model
 from ..simulation import simulate
-from ..simulation.plan import Plan
-from ..simulation.run import SLICE_SECONDS, Run
+from ..simulation.plans import make_plan
+from ..simulation.run import SLICE_SECONDS, Replications
 
 Snapshot = dict[str, Any]
 Between = Callable[[Callable[[], Snapshot]], None]
@@ -25,6 +25,7 @@ Between = Callable[[Callable[[], Snapshot]], None]
 # Modes times replications in a batch, which keeps the estimator's arrays in cache.
 _BATCH_VALUES = 2**14
 _BATCH_BYTES = 2**24
+_PACK_BYTES = 2**27
 MOST_PATHS = 10**6
 
 
@@ -67,7 +68,7 @@ class Experiment:
         self.model, self.seed = model, seed
         settings, options = dict(simulate), dict(estimate)
         self.paths = checks.integer("paths", settings.pop("paths", 1), most=MOST_PATHS)
-        self.plan = plan = Plan(model, parameters, **settings)
+        self.plan = plan = make_plan(model, parameters, **settings)
         self.design = Design(
             plan.values | plan.profiles,
             settings,
@@ -137,7 +138,13 @@ class Experiment:
         most = _BATCH_VALUES / (self.paths * self.plan.model.basis.size)
         if self.keeps not in ("sums", "totals"):
             most = min(most, _BATCH_BYTES / max(self._fit_memory, 1))
-        return max(1, int(min(SLICE_SECONDS / self.seconds, most)))
+        count, pack = int(min(SLICE_SECONDS / self.seconds, most)), self.pack
+        return max(pack, count // pack * pack)
+
+    @property
+    def pack(self) -> int:
+        """The replications that take no longer together than one does alone."""
+        return 1 if self.keeps == "path" or self._fit_memory > _PACK_BYTES else self.plan.pack
 
     def run(
         self,
@@ -168,7 +175,7 @@ class _Chunk:
         # Rows before `row` have been through a batch; those in `pending` still need their path.
         self.row = count if case.keeps == "path" else 0
         self.pending = list(range(self.row))
-        self.current: Run | None = None
+        self.current: Replications | None = None
         self.saved: Snapshot = {}
         if resume is not None:
             failures = zip(resume["failed"].tolist(), resume["reasons"].tolist(), strict=True)
@@ -194,7 +201,7 @@ class _Chunk:
         if self.between:
             self.between(self.snapshot)
 
-    def simulated(self, kind: Any, row: int, size: int) -> Run:
+    def simulated(self, kind: Any, row: int, size: int) -> Replications:
         case = self.case
         first = (self.first + row) * case.paths
         self.current = run = case.plan.run(kind, case.seed, first, size * case.paths)

@@ -163,7 +163,8 @@ class Leader(Rank):
         shard = self._shard
         with opened(self._out, self.study.manifest, shard and shard.number) as folder:
             seconds = [case.seconds for case in self.study.cases]
-            coordinator = Coordinator(folder, seconds, threads, self._dispatch, shard)
+            packs = [case.pack for case in self.study.cases]
+            coordinator = Coordinator(folder, seconds, threads, self._dispatch, shard, packs)
             if not coordinator.is_done:
                 _announce(folder, hellos)
             self._coordinator = coordinator

@@ -45,7 +45,8 @@ class Schedule:
     """The work that ``results`` lacks.
 
     A case starts with single replications, as its cost is only a guess until one has been
-    timed: a user's estimator can take any time at all.
+    timed: a user's estimator can take any time at all. A case's tasks hold whole `packs`, the
+    replications that share a vector.
     """
 
     def __init__(
@@ -56,10 +57,12 @@ class Schedule:
         *,
         shard: Shard | None = None,
         checkpoints: Iterable[Record] = (),
+        packs: Sequence[int] = (),
     ) -> None:
         shard = shard or Shard(0, 1)
         self._seconds = list(seconds)
         self._threads = threads
+        self._packs = list(packs) or [1] * len(seconds)
         self._largest_timed = [0] * len(seconds)
         order = sorted(range(len(seconds)), key=lambda case: -seconds[case])
 
@@ -103,7 +106,8 @@ class Schedule:
         if ahead and not (timed and cost <= share):
             return None
         seconds = max(share, SHORTEST_SECONDS, SHORTEST_SECONDS_PER_THREAD * self._threads)
-        count = max(1, min(int(seconds / cost), GROWTH * timed, ROWS_PER_RECORD, len(span)))
+        count, pack = min(int(seconds / cost), GROWTH * timed, ROWS_PER_RECORD), self._packs[case]
+        count = min(max(pack, count // pack * pack), len(span))
         if count == len(span):
             self._spans.popleft()
         else:
