@@ -14,6 +14,9 @@ from .path import COMPLETE, Path, describe
 if TYPE_CHECKING:
     import xarray as xr
 
+# The attribute by which values at points say that they hold modes without end.
+ALIASED = "modes_without_end"
+
 
 def is_labelled(data: object) -> bool:
     """Whether this is a DataArray, without importing xarray."""
@@ -51,19 +54,31 @@ def sample(name: str, function: Callable[..., Any], axes: Sequence[Floats]) -> F
     return np.broadcast_to(values, mesh[0].shape)
 
 
-def _times(values: Any) -> Floats:
+def seconds(values: Any) -> Floats:
     """Numbers as they are; dates and durations in seconds from the first."""
     if values.dtype.kind in "MmO" and not isinstance(values[0], str):
         values = (values - values[0]).astype("timedelta64[ns]") / np.timedelta64(1, "s")
-    times = checks.finite_array("time", values)
-    even = np.linspace(times[0], times[-1], len(times))
-    return even if np.abs(times - even).max() <= 2 * np.spacing(np.abs(values).max()) else times
+    return evened(checks.finite_array("time", values), values)
+
+
+_times = seconds
+
+
+def evened(axis: Floats, stored: Any) -> Floats:
+    """Evenly spaced, if only the rounding of the `stored` values says otherwise."""
+    even = np.linspace(axis[0], axis[-1], len(axis))
+    return even if np.abs(axis - even).max() <= 2 * np.spacing(np.abs(stored).max()) else axis
 
 
 def read_path(field: "xr.DataArray", basis: Basis, wanted: Basis) -> Path:
     """The field in the modes of `basis`, and in those of `wanted` as far as it has them."""
+    if field.attrs.get(ALIASED):
+        raise InputError(
+            "These values at points hold modes without end, which the grid would mistake for the "
+            'model\'s own. Use a method for points, such as "variation", "lattice" or "sensors".'
+        )
     field = arranged(field, ("time", *AXES[: basis.dimension]))
-    values, times = checks.real_array("The field", field.values), _times(field["time"].values)
+    values, times = checks.real_array("The field", field.values), seconds(field["time"].values)
     if not np.isfinite(values).all():
         present = ~np.isnan(values).reshape(len(values), -1).all(axis=1)
         values, times = values[present], times[present]

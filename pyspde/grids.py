@@ -72,3 +72,18 @@ def project(basis: Basis, values: Floats, axes: Sequence[Floats]) -> Floats:
             )
         matrices.append(basis.functions(axis, positions).T * weights)
     return basis.from_array(along_axes(matrices, values)) / basis.height
+
+
+def project_centres(basis: Basis, values: Floats) -> Floats:
+    """`project` on one axis, by FFT, from more cell centres than twice the modes."""
+    from scipy import fft
+
+    count, modes = len(values), basis.modes[0]
+    if basis.boundary == "periodic":
+        waves = fft.rfft(values) * np.exp(-1j * np.pi / count * np.arange(count // 2 + 1))
+        means = np.delete(waves.conj().view(float), 1) / count * np.sqrt(2)
+        means[0] /= np.sqrt(2)
+    else:
+        transform = fft.dst if basis.boundary == "dirichlet" else fft.dct
+        means = transform(values, norm="ortho") / np.sqrt(count)
+    return basis.from_array(means[:modes]) / basis.height

@@ -1,5 +1,6 @@
 """Kalman's filter and Rauch's smoother, for a state that each frame sees in part and with noise."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from ..transition import Transition
 
 # A covariance that changes by less than this share has reached its steady state.
 _STEADY = 1e-10
+# Up to this size of state, a product for each frame is mostly the cost of calling it.
+_SMALL_STATE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,7 @@ def filtered(system: System, series: Series) -> Iterator[Run]:
         for t in range(2, len(series))
     ]
     ends = np.append(np.flatnonzero(np.logical_not(is_like_last)) + 2, len(series))
-    mean, covariance = np.zeros_like(series.values[0]), np.diag(system.prior)
+    mean, covariance = np.zeros((series.values.shape[1], len(system.prior))), np.diag(system.prior)
     if series.views[0].whole:
         mean, covariance = series.values[0], system.noise * np.eye(len(system.prior))
         yield Run(slice(0, 1), mean[None], covariance, np.zeros((1, *mean.shape)), mean[0] * 0)
@@ -159,12 +162,28 @@ def _updated(
         expected = (whitening @ rows @ propagator).T
         whitened = _times(values, whitening.T)
         means, carry = _times(whitened, gain), propagator.T - expected @ gain
-        before = mean
-        for now in means:
-            now += before @ carry
-            before = now
+        _recur(means, mean, carry)
         whitened -= _times(np.concatenate([mean[None], means[:-1]]), expected)
     return Run(frames, means, predicted - gain.T @ gain, whitened, np.log(root.diagonal()))
+
+
+def _recur(terms: Floats, before: Floats, carry: Floats) -> None:
+    """terms[t] += terms[t - 1] @ carry, in place. Stretches of a long run go side by side."""
+    length = math.isqrt(len(terms) // 2)
+    if length > 3 and len(carry) <= _SMALL_STATE:
+        whole = len(terms) // length * length
+        stretches, terms = terms[:whole].reshape(-1, length, *before.shape), terms[whole:]
+        ends = stretches[:, 0].copy()
+        for frame in range(1, length):
+            ends = stretches[:, frame] + _times(ends, carry)
+        _recur(ends, before, np.linalg.matrix_power(carry, length))
+        starts, before = np.concatenate([before[None], ends[:-1]]), ends[-1]
+        for frame in range(length):
+            stretches[:, frame] += _times(starts, carry)
+            starts = stretches[:, frame]
+    for now in terms:
+        now += before @ carry
+        before = now
 
 
 def _times(stack: Floats, matrix: Floats) -> Floats:

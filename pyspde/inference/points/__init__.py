@@ -1,0 +1,1 @@
+"""Estimators for values at points, and for local averages."""

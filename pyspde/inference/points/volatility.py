@@ -1,0 +1,110 @@
+"""Realised volatility, and the estimators built on it. In all of them sigma may vary in time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...arrays import Floats
+from ...errors import InputError
+from ...model import Model
+from .increments import Increment
+from .matching import LEAST_INCREMENTS, Equations, Matching
+from .moments import Moment, Record
+
+# Neighbours whose changes have this correlation tell the diffusivity well.
+_INFORMATIVE = 0.1
+
+
+class RealisedVolatility(Matching):
+    """The integral of sigma**2 over time, sqrt(pi diffusivity dt) sum(du**2), after Bibinger and
+    Trabs. `sigma` is its root mean square. With a known sigma it gives the diffusivity."""
+
+    name = "realised_volatility"
+    averages = True
+
+    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
+        super().__init__(model, known)
+        if self.name == RealisedVolatility.name:
+            self.require_identified("sigma**2 / sqrt(diffusivity)", "double_increments")
+        self.names = (*["integrated_volatility"] * int(self.free[0]), *self.names)
+
+    def equations(self, record: Record, point: Floats | None) -> Equations:
+        short, long = self.temporal(record, point)
+        moments = [short]
+        if self.has_ratio and short.used.sum() > 1:
+            moments.append(replace(short, slope=True))
+        return Equations(moments, [(short, long)])
+
+    def require_moments(self, moments: Sequence[Moment]) -> None:
+        if self.has_ratio and not any(moment.slope for moment in moments):
+            raise InputError(
+                "One place identifies only sigma**2 exp(advection x / diffusivity) / "
+                "sqrt(diffusivity). Give two or more places, or advection in `known`."
+            )
+
+
+class LogLinear(RealisedVolatility):
+    """`advection_ratio` = advection / diffusivity, the slope along x of log sum(du**2), and
+    `scaled_volatility`, the integral of sigma**2 over sqrt(diffusivity)."""
+
+    name = "log_linear"
+
+    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
+        super().__init__(model, known)
+        if not self.has_ratio:
+            raise InputError(
+                'method = "log_linear" estimates the weight that an unknown advection gives the '
+                'noise of models.bibinger_trabs. Use that model, or "realised_volatility".'
+            )
+        if self.free.all():
+            # The diffusivity is then a rough one, for the walls and the standard errors alone.
+            self.free[1], self.names = False, ("scaled_volatility",)
+        self.names = ("advection_ratio", *self.names)
+
+    def start(self, records: Sequence[Record]) -> float:
+        if "scaled_volatility" not in self.names:
+            return super().start(records)
+        return self.neighbours(max(records, key=lambda record: record.grid.space.size), 1)[1]
+
+
+class DoubleIncrements(RealisedVolatility):
+    """Increments in time of increments in space, beside plain ones, after Hildebrandt and Trabs.
+
+    Their lag is the shortest over which diffusion joins neighbouring places.
+    """
+
+    name = "double_increments"
+
+    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
+        super().__init__(model, known)
+        self.names = tuple(name for name in self.names if name in model.parameters)
+
+    def _joining(self, record: Record) -> tuple[int, float]:
+        if record.grid.space.size < 2:
+            raise InputError(
+                "One place identifies only sigma**2 / sqrt(diffusivity). Give two or more, or use "
+                'method = "realised_volatility" with a known diffusivity.'
+            )
+        lag = 1
+        while (found := self.neighbours(record, lag))[0] < _INFORMATIVE:
+            if (lag := 2 * lag) * LEAST_INCREMENTS > record.grid.time.size:
+                raise InputError(
+                    "Neighbouring places move independently over this record, which then "
+                    "identifies only sigma**2 / sqrt(diffusivity). Give closer places or a longer "
+                    'record, or use method = "realised_volatility" with a known diffusivity.'
+                )
+        return lag, found[1]
+
+    def start(self, records: Sequence[Record]) -> float:
+        return self._joining(records[0])[1]
+
+    def equations(self, record: Record, point: Floats | None) -> Equations:
+        record.add(Increment(lag, order, start=record.start) for lag in (1, 2) for order in (0, 1))
+        lag, equations = self._joining(record)[0], super().equations(record, point)
+        doubles = self.temporal(record, point, lag, order=1)
+        equations.moments += doubles
+        equations.tests.append(doubles)
+        if lag > 1:
+            singles = self.temporal(record, point, lag)
+            equations.moments.append(singles[0])
+            equations.tests.append(singles)
+        return equations
