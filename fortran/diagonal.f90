@@ -1,23 +1,26 @@
-!> The hot loop where modes do not interact: du = change u + z, with the running sums in one pass.
+!> The loops for modes that do not interact: du = change u + spread z.
 !>
 !> Draws are in the order of spde_fused, so a zero coupling gives the same path there and here.
+!> `draw` must be inlined, which takes link-time optimisation.
 module spde_diagonal
    use, intrinsic :: iso_fortran_env, only: int64, real64
-   use spde_random, only: lanes, stream_size, fill_normals
+   use spde_random, only: lanes, span, stream_size, fill_normals, draw, mend_draws
+   use spde_vector, only: width
    implicit none (type, external)
    private
-   public :: piece, run_diagonal
+   ! Inlined, `step_and_draw` would lose its registers. Being public keeps it apart.
+   public :: piece, run_diagonal, step_and_draw
 
-   !> Draws that are made at a time, which stay in the first-level cache.
-   integer(int64), parameter :: piece = 1024
+   !> Draws that are made ahead of their use, which stay in the first-level cache.
+   integer(int64), parameter :: piece = lanes*span
 
 contains
 
    !> Advance u by `steps` frames of `substeps` steps. `change` has one column, or one for each
-   !> step, and so has `spread`, which multiplies the draws; it may have none. Columns of `given`
-   !> replace the draws. Frame `start` + t, counted from 0, adds [u u, u du, du du] to the sums of
-   !> its window, if there are any. Columns of `kept` get the values at `places`, times `scales`.
-   !> `before` and `z` are scratch space.
+   !> step, and so has `spread`. Columns of `given` replace the draws. Frame
+   !> `start` + t, counted from 0, adds [u u, u du, du du] to the sums of its window, if there are
+   !> any. Columns of `kept` get the values at `places`, times `scales`. `before` and `z` are
+   !> scratch space, and `z` starts at zero.
    pure subroutine run_diagonal(n, change, spread, given, noisy, substeps, steps, start, window, &
                                 stream, u, before, z, sums, places, scales, kept)
       integer(int64), intent(in) :: n, substeps, steps, start, window
@@ -27,118 +30,141 @@ contains
       real(real64), intent(inout) :: u(n), before(n), z(piece)
       real(real64), intent(inout), contiguous :: sums(:, :, :), kept(:, :)
       integer(int64), intent(in), contiguous :: places(:)
-      integer(int64) :: done, count, frame, group, first, m, t, column, moving, k
-      logical :: summing, in_tile, in_order
+      integer(int64) :: done, column, group, first, m, used, filled, t, substep, k
+      logical :: in_order
 
-      summing = size(sums, 3) > 0
-      in_tile = summing .and. substeps == 1
+      if (size(sums, 3) > 0 .and. substeps == 1 .and. noisy .and. size(given, 2) == 0) then
+         call run_interleaved(n, size(change, kind=int64), change, &
+                              spread, steps, start, window, stream, u, z, sums)
+         return
+      end if
       in_order = all(places == [(k, k=1, size(places, kind=int64))])
-      moving = merge(1, 0, size(change, 2) > 1)
       done = 0
-      do while (done < steps*substeps)
-         frame = done/substeps
-         group = (start + frame)/window + 1
-         count = min(max(1_int64, piece/n), steps*substeps - done)
-         if (substeps > 1) count = min(count, (frame + 1)*substeps - done)
-         if (in_tile) count = min(count, group*window - start - frame)
-         if (summing .and. substeps > 1 .and. done == frame*substeps) before = u
-         column = 1 + moving*done
-         do first = 1, n, piece
-            m = min(piece, n - first + 1)
-            if (size(given, 2) > 0) then
-               do t = 0, count - 1
-                  z(t*m + 1:t*m + m) = given(first:first + m - 1, done + t + 1)
-               end do
-            else if (noisy) then
-               call fill_normals(stream, m*count/lanes, z)
-            else
-               z = 0
-            end if
-            do t = 0, merge(count - 1, -1_int64, size(spread, 2) > 0)
-               z(t*m + 1:t*m + m) = z(t*m + 1:t*m + m) &
-                                    *spread(first:first + m - 1, column + moving*t)
+      used = 0
+      filled = 0
+      do t = 1, steps
+         if (size(sums, 3) > 0) before = u
+         do substep = 1, substeps
+            done = done + 1
+            column = min(done, size(change, 2, kind=int64))
+            first = 0
+            do while (first < n)
+               if (used == filled) then
+                  filled = min(piece, n*(steps*substeps - done + 1) - first)
+                  if (noisy .and. size(given, 2) == 0) call fill_normals(stream, filled/lanes, z)
+                  used = 0
+               end if
+               m = min(n - first, filled - used)
+               if (size(given, 2) > 0) then
+                  call step(m, change(first + 1:, column), given(first + 1:, done), u(first + 1:))
+               else
+                  if (noisy) call stretch(m, spread(first + 1:, column), z(used + 1:))
+                  call step(m, change(first + 1:, column), z(used + 1:), u(first + 1:))
+               end if
+               first = first + m
+               used = used + m
             end do
-            if (in_tile) then
-               call step_and_sum(n, first, m, count, moving, change(:, column:), z, u, &
-                                 sums(:, :, group))
-            else
-               call step(n, first, m, count, moving, change(:, column:), z, u)
-            end if
          end do
-         done = done + count
-         if (mod(done, substeps) /= 0) cycle
-         if (summing .and. substeps > 1) then
+         if (size(sums, 3) > 0) then
+            group = (start + t - 1)/window + 1
             sums(:, 1, group) = sums(:, 1, group) + before*before
             sums(:, 2, group) = sums(:, 2, group) + before*(u - before)
             sums(:, 3, group) = sums(:, 3, group) + (u - before)*(u - before)
          end if
          if (size(kept, 2) == 0) cycle
-         do t = 1, done/substeps - frame - 1
-            call keep(z((t - 1)*n + 1:t*n), kept(:, frame + t))
-         end do
-         call keep(u, kept(:, done/substeps))
-      end do
-   contains
-      pure subroutine keep(state, values)
-         real(real64), intent(in) :: state(n)
-         real(real64), intent(out) :: values(size(places))
-
          if (in_order) then
-            values = scales*state(:size(places))
+            kept(:, t) = scales*u(:size(places))
          else
-            values = scales*state(places)
+            kept(:, t) = scales*u(places)
          end if
-      end subroutine keep
+      end do
    end subroutine run_diagonal
 
-   !> `count` steps of the m modes from `first`, which leave their states in z. Each vector of modes
-   !> stays in registers throughout. `moving` is 1 if each step has its own column of `change`.
-   pure subroutine step(n, first, m, count, moving, change, z, u)
-      integer(int64), intent(in) :: n, first, m, count, moving
-      real(real64), intent(in) :: change(n, 0:moving*(count - 1))
-      real(real64), intent(inout) :: z(first:first + m - 1, 0:count - 1), u(n)
-      real(real64) :: now(lanes)
-      integer(int64) :: k, t
+   pure subroutine stretch(m, factors, z)
+      integer(int64), intent(in) :: m
+      real(real64), intent(in) :: factors(lanes, m/lanes)
+      real(real64), intent(inout) :: z(lanes, m/lanes)
 
-      do k = first, first + m - 1, lanes
-         now = u(k:k + lanes - 1)
-         do t = 0, count - 1
-            now = now + (z(k:k + lanes - 1, t) + change(k:k + lanes - 1, moving*t)*now)
-            z(k:k + lanes - 1, t) = now
-         end do
-         u(k:k + lanes - 1) = now
-      end do
+      z = z*factors
+   end subroutine stretch
+
+   pure subroutine step(m, change, z, u)
+      integer(int64), intent(in) :: m
+      real(real64), intent(in) :: change(lanes, m/lanes), z(lanes, m/lanes)
+      real(real64), intent(inout) :: u(lanes, m/lanes)
+
+      u = u + (z + change*u)
    end subroutine step
 
-   pure subroutine step_and_sum(n, first, m, count, moving, change, z, u, sums)
-      integer(int64), intent(in) :: n, first, m, count, moving
-      real(real64), intent(in) :: change(n, 0:moving*(count - 1))
-      real(real64), intent(in) :: z(first:first + m - 1, 0:count - 1)
-      real(real64), intent(inout) :: u(n), sums(n, 3)
-      real(real64), dimension(lanes) :: now, uu, ud, dd
-      real(real64) :: du
-      integer(int64) :: k, t, lane
+   !> The hot loop. Modes and steps form one sequence, and z is a ring of its next draws.
+   pure subroutine run_interleaved(n, changes, change, spread, steps, start, window, &
+                                   stream, u, z, sums)
+      integer(int64), intent(in) :: n, changes, steps, start, window
+      real(real64), intent(in) :: change(changes), spread(changes)
+      integer(int64), intent(inout) :: stream(stream_size)
+      real(real64), intent(inout) :: u(n), z(piece)
+      real(real64), intent(inout), contiguous :: sums(:, :, :)
+      integer(int64) :: used(stream_size), total, ahead, done, slot, group, count
 
-      do k = first - 1, first + m - 2, lanes
-         now = u(k + 1:k + lanes)
-         uu = sums(k + 1:k + lanes, 1)
-         ud = sums(k + 1:k + lanes, 2)
-         dd = sums(k + 1:k + lanes, 3)
-         do t = 0, count - 1
-            !$omp simd private(du)
-            do lane = 1, lanes
-               du = z(k + lane, t) + change(k + lane, moving*t)*now(lane)
-               uu(lane) = uu(lane) + now(lane)*now(lane)
-               ud(lane) = ud(lane) + now(lane)*du
-               dd(lane) = dd(lane) + du*du
-               now(lane) = now(lane) + du
-            end do
-         end do
-         u(k + 1:k + lanes) = now
-         sums(k + 1:k + lanes, 1) = uu
-         sums(k + 1:k + lanes, 2) = ud
-         sums(k + 1:k + lanes, 3) = dd
+      total = n*steps
+      ahead = min(piece, total)
+      call fill_normals(stream, ahead/lanes, z)
+      group = start/window + 1
+      done = 0
+      do while (done < total)
+         if (done == total - ahead) used = stream
+         if (done == n*(group*window - start)) group = group + 1
+         slot = mod(done, piece)
+         count = min(piece - slot, n*(group*window - start) - done, total - done)
+         if (done < total - ahead) count = min(count, total - ahead - done)
+         call step_and_draw(n, changes, mod(done, n), mod(done, changes), count, change, spread, &
+                            stream, z(slot + 1:), u, sums(:, :, group))
+         done = done + count
       end do
-   end subroutine step_and_sum
+      stream = used
+   end subroutine run_interleaved
+
+   !> `count` values of the sequence, from just after `mode` and `place` in the coefficients. The
+   !> sums wait on loads and the generator on arithmetic, so each hides the other.
+   pure subroutine step_and_draw(n, changes, mode, place, count, change, spread, &
+                                 stream, z, u, sums)
+      integer(int64), intent(in) :: n, changes, mode, place, count
+      real(real64), intent(in) :: change(changes), spread(changes)
+      integer(int64), intent(inout) :: stream(width, lanes/width, 4, 2)
+      real(real64), intent(inout) :: z(count), u(n), sums(n, 3)
+      integer(int64), dimension(width) :: a, b, c, counter
+      real(real64) :: least(width), leasts(width, lanes/width), now, du
+      integer(int64) :: part, first, k, p, i
+
+      do part = 1, lanes/width
+         a = stream(:, part, 1, 1)
+         b = stream(:, part, 2, 1)
+         c = stream(:, part, 3, 1)
+         counter = stream(:, part, 4, 1)
+         least = 1
+         k = mode + (part - 1)*width
+         p = place + (part - 1)*width
+         do first = (part - 1)*width, count - 1, lanes
+            !$omp simd private(now, du)
+            do i = 1, width
+               now = u(k + i)
+               du = spread(p + i)*z(first + i) + change(p + i)*now
+               u(k + i) = now + du
+               call draw(a(i), b(i), c(i), counter(i), least(i), z(first + i))
+               sums(k + i, 1) = sums(k + i, 1) + now*now
+               sums(k + i, 2) = sums(k + i, 2) + now*du
+               sums(k + i, 3) = sums(k + i, 3) + du*du
+            end do
+            k = k + lanes - merge(n, 0_int64, k + lanes >= n)
+            p = p + lanes - merge(changes, 0_int64, p + lanes >= changes)
+         end do
+         stream(:, part, 1, 1) = a
+         stream(:, part, 2, 1) = b
+         stream(:, part, 3, 1) = c
+         stream(:, part, 4, 1) = counter
+         leasts(:, part) = least
+      end do
+      call mend_draws(stream, leasts, count/lanes, z)
+   end subroutine step_and_draw
 
 end module spde_diagonal

@@ -34,10 +34,10 @@ class DiagonalStepper(Stepper):
             scales = scales * plan.dt ** (plan.model.hurst - 0.5)
         super().__init__(layout, scales, plan.observed, plan.noisy)
         self.plan, self.change = plan, layout.spread(change[None, None])
-        self.nothing = np.zeros((1, 0, layout.size))
+        self.spread = layout.spread(np.ones((1, 1, len(change))))
         # Of one run: the random parameter (replication, step), and (replication, step, place).
         self.random: dict[str, Floats] = {}
-        self.innovations = self.nothing
+        self.innovations = np.zeros((1, 0, layout.size))
         self._all_coefficients: tuple[Floats, Floats] | None = None
 
     def for_run(self, seed: int, first: int, count: int) -> Stepper:
@@ -96,7 +96,7 @@ class DiagonalStepper(Stepper):
         given: Floats | None,
     ) -> None:
         steps = slice(start, start + frames * stride)
-        change, spread = self.change, self.nothing
+        change, spread = self.change, self.spread
         if self._all_coefficients:
             change, spread = (part[:, steps] for part in self._all_coefficients)
         elif self.plan.profiles:
