@@ -141,7 +141,8 @@ def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite
     study = Study.from_toml(study_file)
     files.new(out, overwrite=overwrite, inputs=[study_file])
     path = study.replay(case, replication)
-    field = (path[0] if isinstance(path, list) else path).field()
+    path = path[0] if isinstance(path, list) else path
+    field = path.field() if isinstance(path, pyspde.Path) else path
     dataset = field.to_dataset(name=field.name or "u").assign_attrs(
         netcdf.provenance(study.manifest),
         package_version=pyspde.__version__,

@@ -50,7 +50,8 @@ def transported_bump() -> Path:
     """Experiment 1's solution, at t = 0 and t = 2."""
     values = {"diffusivity": 0.01, "advection": 1, "sigma": 0}
     model = setting.model(SIDE)
-    return simulate(model, values, dt=4e-3, steps=500, every=500, seed=SEED, initial=BUMP)
+    path: Path = simulate(model, values, dt=4e-3, steps=500, every=500, seed=SEED, initial=BUMP)
+    return path
 
 
 def projection_error(start: Path, cells: int) -> "xr.DataArray":

@@ -14,6 +14,7 @@ from .fit import Fit
 from .method import Method
 
 _LINEAR = ("diagonal", "coupled")
+_POINTS = (*_LINEAR, "pointwise", "multiplicative", "nonlinear", "unsteady")
 # For each method and each `Model.family` that it applies to, "module:Class" in this package.
 METHODS: dict[str, dict[str, str]] = {
     "likelihood": {
@@ -29,6 +30,15 @@ METHODS: dict[str, dict[str, str]] = {
     "kernel": {"diagonal": "varying:Kernel"},
     "sieve": {"diagonal": "varying:Sieve"},
     "filter": {"diagonal": "varying:Filter"},
+    "spatial_variation": dict.fromkeys(_POINTS, "points.variation:SpatialVariation"),
+    "temporal_variation": dict.fromkeys(_POINTS, "points.variation:TemporalVariation"),
+    "variation": dict.fromkeys(_POINTS, "points.variation:Variation"),
+    "realised_volatility": dict.fromkeys(_POINTS, "points.volatility:RealisedVolatility"),
+    "log_linear": dict.fromkeys(_POINTS, "points.volatility:LogLinear"),
+    "double_increments": dict.fromkeys(_POINTS, "points.volatility:DoubleIncrements"),
+    "lattice": dict.fromkeys(("diagonal", "hyperbolic"), "points.lattice:Lattice"),
+    "sensors": dict.fromkeys(_LINEAR, "points.sensors:Sensors"),
+    "local_measurements": dict.fromkeys(_LINEAR, "points.local:LocalMeasurements"),
 }
 METHODS["bayes"] = dict.fromkeys(METHODS["likelihood"], "bayes:Bayes")
 

@@ -15,6 +15,7 @@ from ..model import Model
 from ..text import aligned
 
 _SINGULAR = 1e-10
+_FLOWS = ("advection", "velocity")
 
 
 class Interval(NamedTuple):
@@ -125,7 +126,7 @@ class Fit(Mapping[str, Estimate]):
         lines.append(f"method {self.method}")
         if not math.isnan(self.log_likelihood):
             lines[-1] += f", log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.2f}"
-        if any(name in self.names for name in self.model.couplings):
+        if any(n in self.names and n.startswith(_FLOWS) for n in self.model.couplings):
             lines.append(f"no advection: p = {self.test_no_advection().pvalue:.2g}")
         if self.equations < self.model.basis.size:
             lines.append(

@@ -10,10 +10,10 @@ import numpy as np
 from .. import checks, fields, flows, grids
 from ..arrays import Floats
 from ..basis import AXES, Basis
+from ..continuum import Transport
 from ..errors import InputError
 from ..model import Model, Term
 from ..operators import Operator
-from ..terms import FieldTerm, transport
 
 
 def _laplacian(basis: Basis) -> Floats:
@@ -22,10 +22,6 @@ def _laplacian(basis: Basis) -> Floats:
 
 def _decay(basis: Basis) -> Floats:
     return np.full(basis.size, -1.0)
-
-
-def _transport(flow: flows.Flow, basis: Basis) -> Operator | FieldTerm:
-    return -flow.matrix(basis) if flow.is_steady else transport(flow)(basis)
 
 
 def advection_diffusion(
@@ -46,10 +42,10 @@ def advection_diffusion(
     if flow is not None:
         if not isinstance(flow, flows.Flow):
             raise InputError(f"flow = {flow!r} is not a flow. Make one with pyspde.flows.")
-        terms["advection"] = partial(_transport, flow)
+        terms["advection"] = Transport(flow)
     if drift:
         for axis, direction in zip(AXES, np.eye(basis.dimension), strict=False):
-            terms[f"velocity_{axis}"] = partial(_transport, flows.uniform(direction.tolist()))
+            terms[f"velocity_{axis}"] = Transport(flows.uniform(direction.tolist()))
     return Model(basis, terms, gamma=gamma, nonnegative=("diffusivity", "damping"))
 
 

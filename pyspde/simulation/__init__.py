@@ -17,6 +17,7 @@ from ..progress import Progress
 from ..sums import Sums
 from .plan import MOST_STEPS, TOLERANCE, Plan
 from .plans import make_plan
+from .points import KEYS, PointPlan, at_points
 from .run import Replications, SumsRun
 
 # Brownian paths use replication numbers that no simulation has, to be independent of them all.
@@ -39,7 +40,8 @@ def simulate(
     tolerance: float = TOLERANCE,
     noise: Path | None = None,
     progress: bool = True,
-) -> Path:
+    **sensors: Any,
+) -> Any:
     """One path of the model, observed every `dt` for `steps` steps, or until time `duration`.
 
     A parameter may be a function of time: see `pyspde.profiles`.
@@ -53,10 +55,23 @@ def simulate(
 
     `every` keeps each k-th state and the last. `modes` simulates that many modes, of which the
     model's are returned. `noise` is a path of `brownian_motion` for the simulation to follow.
+
+    `points` gives a DataArray of values at points in place of a Path: a list of positions, or a
+    number of evenly spaced ones. Under white noise they hold all the equation's modes, unless
+    `replacement` is false. Each may be a mean over a `width`, and have `measurement_noise`.
     """
     dt = checks.positive("dt", dt)
     steps = _steps(dt, steps, duration)
     settings = {"initial": initial, "scheme": scheme, "modes": modes, "tolerance": tolerance}
+    for key in sensors:
+        checks.choice("argument of simulate", key, KEYS)
+    if at_points(sensors):
+        settings |= sensors | {"every": every, "driven": noise is not None}
+        sampler = PointPlan(model, parameters, dt=dt, steps=steps, **settings)
+        readings = sampler.run("points", *_stream(seed, replication), 1)
+        with Progress(steps if progress else 0, "Simulating") as bar:
+            _advance(readings, steps, bar)
+        return readings.path(0)
     # A fixed step sees only whole increments; "auto" follows the noise between observations.
     ratio = 1 if noise is None else _noise_steps_per_step(noise, dt, steps)
     finer = ratio if scheme == "auto" else 1

@@ -17,6 +17,7 @@ from ..inference.method import Method
 from ..model import Model
 from ..simulation import simulate
 from ..simulation.plans import make_plan
+from ..simulation.points import PointPlan, at_points
 from ..simulation.run import SLICE_SECONDS, Replications
 
 Snapshot = dict[str, Any]
@@ -68,7 +69,8 @@ class Experiment:
         self.model, self.seed = model, seed
         settings, options = dict(simulate), dict(estimate)
         self.paths = checks.integer("paths", settings.pop("paths", 1), most=MOST_PATHS)
-        self.plan = plan = make_plan(model, parameters, **settings)
+        maker = PointPlan if at_points(settings) else make_plan
+        self.plan = plan = maker(model, parameters, **settings)
         self.design = Design(
             plan.values | plan.profiles,
             settings,
@@ -85,6 +87,11 @@ class Experiment:
         else:
             self.method = inference.make(model, method, known, options)
         self.keeps = self.method.keeps(self.design)
+        if maker is PointPlan and self.keeps != "points" and not callable(method):
+            raise InputError(
+                f'method = "{method}" needs modes, and [simulate] keeps points. Leave out points, '
+                'or use a method for them, such as "variation" or "sensors".'
+            )
         if not self.method.names:
             raise InputError("known fixes every parameter. Leave at least one to estimate.")
         targets = self.method.targets(self.design)

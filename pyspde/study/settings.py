@@ -64,6 +64,10 @@ class SimulateTable:
     modes: Any = None
     tolerance: float = 1e-4
     paths: int = 1
+    points: Any = None
+    width: float = 0.0
+    measurement_noise: float = 0.0
+    replacement: bool = True
 
 
 def estimate_table(method: Any = "likelihood", known: Table | None = None, **options: Any) -> None:
