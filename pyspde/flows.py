@@ -389,7 +389,7 @@ def _by_frames(make: Callable[..., Flow], *sources: Any) -> Flow | None:
     if not np.array_equal(times, arrays[-1]["time"].values):
         raise InputError("u and v have different times. Interpolate one to those of the other.")
     flows = [make(*(array[frame] for array in arrays)) for frame in range(len(times))]
-    return frames(fields._times(times), flows)
+    return frames(fields.seconds(times), flows)
 
 
 def frames(times: ArrayLike, flows: Sequence[Flow]) -> Flow:

@@ -131,7 +131,8 @@ class Model:
         if self.hurst != 0.5:
             return "fractional"
         if self.noise:
-            return "multiplicative" if self.noise.on_cells else "bilinear"
+            kinds = {"common": "geometric", "modes": "bilinear"}
+            return kinds.get(self.noise.kind, "multiplicative")
         if self.field_terms or self.fixed or self.dividing:
             is_flow = [term.flow is not None for term in self.field_terms.values()]
             return "unsteady" if is_flow and all(is_flow) else "nonlinear"
@@ -217,6 +218,12 @@ class Model:
         if not partial and (missing := [name for name in self.parameters if name not in result]):
             raise InputError(f"No value is given for {', '.join(missing)}. Add to the parameters.")
         return result
+
+    def require_times(self, start: float, end: float) -> None:
+        """Refuse times at which a flow is not known."""
+        for term in self.field_terms.values():
+            if term.flow:
+                term.flow.require_times(start, end)
 
     def factors(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """What multiplies each term, the fixed ones too."""

@@ -185,11 +185,10 @@ class Cells:
         self._transform(1 + nonnegative, rows, values)
         return rows
 
-    def each(self, values: Floats, count: int) -> Floats:
-        """A copy of the values as (row, point), in no stated order of points."""
+    def points(self, values: Floats) -> Floats:
+        """A view of the values as (pack, point, row within the pack)."""
         grid = self.grid
-        lanes = values.reshape(len(values), -1, grid.pack)[:, : np.prod(grid.points)]
-        return np.array(lanes.swapaxes(1, 2)).reshape(len(values) * grid.pack, -1)[:count]
+        return values.reshape(len(values), -1, grid.pack)[:, : np.prod(grid.points)]
 
     def _transform(self, back: int, rows: Floats, values: Floats) -> None:
         tape = self.tape

@@ -11,6 +11,7 @@ from scipy.special import exprel
 from .. import grids
 from .._kernels import kernels
 from ..arrays import Floats, Ints, Mask, aligned_zeros
+from ..basis import Basis
 from ..model import Model
 from ..terms import Function, Through, powers_of
 from .drift import Drift, Extra, apply
@@ -27,6 +28,8 @@ _STEPS, _TICKS, _LEVEL, _TRIES, _WORK, _PHASE = range(6)
 _FAILED = 2
 # Modes whose noise is fainter than this share of the loudest count as if they had that much.
 _FAINTEST = 1e-6
+# The highest sixth of the modes may hold this share of the energy, beyond what noise explains.
+_MOST_TAIL, _NOISE_MARGIN = 1e-4, 3
 
 
 def diagonals(model: Model, complete: bool) -> dict[str, Floats]:
@@ -37,6 +40,12 @@ def diagonals(model: Model, complete: bool) -> dict[str, Floats]:
     spacing = model.basis.lengths[0] / (grid.points[0] + grid.nodes)
     factors = np.sinc(np.sqrt(model.basis.eigenvalues) * spacing / (2 * np.pi)) ** 2
     return {name: factors * term for name, term in model.diagonals.items()}
+
+
+def highest(basis: Basis) -> Mask:
+    """The top sixth of the modes along any axis that has enough to tell."""
+    modes = np.array(basis.modes)
+    return np.asarray(((basis.indices >= 5 / 6 * modes) & (modes >= 6)).any(axis=1))
 
 
 def slope_weight(z: Floats) -> Floats:
@@ -74,6 +83,9 @@ class Walkers:
     def __setitem__(self, rows: Ints, other: "Walkers") -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(other, field.name)
+
+    def coefficients(self, model: Model) -> Floats:
+        return self.states[:, 0].take(model.basis.places, axis=1)
 
     @property
     def failed(self) -> Mask:
@@ -180,6 +192,15 @@ class Integrator:
             )
         else:
             self._tabulate(request)
+
+    def is_under_resolved(self, squares: Floats, duration: float, most: float = 0.0) -> bool:
+        """From each mode's mean square over a run. `most` replaces the highest modes' allowance."""
+        model = self.model
+        own = self.amplitudes**2 / np.maximum(-2 * self.rates, 1 / duration)
+        if model.noise:
+            own *= model.noise.amplitude(np.sqrt([squares.sum()]) * model.basis.height) ** 2
+        excess = np.sum((squares - _NOISE_MARGIN * own)[highest(model.basis)])
+        return not self.drift.is_zero and bool(excess > (most or _MOST_TAIL * squares.sum()))
 
     def advance(
         self,

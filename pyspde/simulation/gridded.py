@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,6 @@ from .run import Replications
 _MOST_NEGATIVE = 0.1
 # The spectrum is looked at so many times in a run.
 _LOOKS = 16
-# The highest sixth of the modes may hold this share of the energy, beyond what noise explains.
-_MOST_TAIL, _NOISE_MARGIN = 1e-4, 3
 UNDER_RESOLVED = (
     "The spectrum is under-resolved: the highest modes hold more than 0.01% of the field's "
     "energy, beyond their own noise. Simulate more modes, or raise the diffusion."
@@ -54,9 +51,7 @@ class GridPlan(Request):
             # Steps are exact for a constant, so only the departure from the mean costs any.
             times = np.linspace(0, self.dt * self.steps, 1025)
             self.values[name] = float(self.profile(name, times).mean())
-        for term in model.field_terms.values():
-            if term.flow:
-                term.flow.require_times(0, self.dt * self.steps)
+        model.require_times(0, self.dt * self.steps)
         self.mean = initial_states.coefficients(model.basis, initial, self.observer.basis)
         self.is_positive = bool(model.noise and model.noise.kind == "positive")
         if self.is_positive:
@@ -124,13 +119,6 @@ class GridPlan(Request):
     def memory(self) -> int:
         return 200 * self.grid.size + 600 * self.grid.state_size
 
-    @cached_property
-    def tail(self) -> Any:
-        """The highest sixth of the modes along any axis that has enough to tell."""
-        basis = self.model.basis
-        is_high = (basis.indices >= 5 / 6 * np.array(basis.modes)) & (np.array(basis.modes) >= 6)
-        return is_high.any(axis=1)
-
 
 def nonnegative(cells: Cells, coefficients: Floats) -> Floats:
     """A start without the ripples that projection leaves below zero."""
@@ -176,24 +164,18 @@ class GridRun(Replications):
                 given=self.given,
             ):
                 self.done = last
-                self.squares += walkers.states[:, 0].take(plan.model.basis.places, axis=1) ** 2
+                self.squares += walkers.coefficients(plan.model) ** 2
             before, shown = shown, float(walkers.steps[~walkers.failed].min(initial=last))
             yield shown - before
         if self._is_under_resolved():
             warnings.warn(UNDER_RESOLVED, ResolutionWarning, stacklevel=1)
 
     def _is_under_resolved(self) -> bool:
-        plan, integrator = self.plan, self.integrator
-        if integrator.drift.is_zero or self.walkers.failed.all():
-            return False
-        squares = self.squares[~self.walkers.failed].mean(axis=0)
-        squares /= math.ceil(plan.steps / math.ceil(plan.steps / _LOOKS))
-        memory = 1 / np.maximum(-2 * integrator.rates, 1 / (plan.dt * plan.steps))
-        own = integrator.amplitudes**2 * memory
-        if multiplied := plan.model.noise:
-            mean_square = squares.sum() * plan.model.basis.height**2
-            own *= multiplied.amplitude(np.sqrt([mean_square])) ** 2
-        return bool(np.sum((squares - _NOISE_MARGIN * own)[plan.tail]) > _MOST_TAIL * squares.sum())
+        plan, is_sound = self.plan, ~self.walkers.failed
+        looks = math.ceil(plan.steps / math.ceil(plan.steps / _LOOKS))
+        return bool(is_sound.any()) and self.integrator.is_under_resolved(
+            self.squares[is_sound].mean(axis=0) / looks, plan.dt * plan.steps
+        )
 
     def failures(self) -> dict[int, str]:
         remedy = (

@@ -10,7 +10,7 @@ from .plan import Plan, Request
 def make_plan(model: Model, parameters: Mapping[str, Any], **settings: Any) -> Request:
     family = model.family if isinstance(model, Model) else ""
     varies = isinstance(parameters, Mapping) and any(map(callable, parameters.values()))
-    if family == "bilinear":
+    if family in ("bilinear", "geometric"):
         from .bilinear import BilinearPlan
 
         return BilinearPlan(model, parameters, **settings)

@@ -1,0 +1,1 @@
+"""Estimators for nonlinear equations, moving flows and noise that is multiplied by the field."""

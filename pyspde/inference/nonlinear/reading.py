@@ -1,0 +1,57 @@
+"""Users' data in all the modes that they resolve."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import fields
+from ...arrays import Ints
+from ...basis import AXES, Basis
+from ...errors import InputError
+from ...model import Model
+from ...multiplied import own_points
+from ...path import COMPLETE, Frames, Path, describe
+from ..records import as_paths
+from .series import Layout, Record
+
+
+def _read(model: Model, record: Any) -> Any:
+    """A field as a path. Anything else is left for `as_paths` to accept or refuse."""
+    if not fields.is_labelled(record):
+        return record
+    basis = model.basis
+    record = fields.arranged(record, ("time", *AXES[: basis.dimension]))
+    wanted = basis.with_modes(np.maximum(record.shape[1:], basis.modes).tolist())
+    path = fields.read_path(record, basis, wanted)
+    path.complete |= record.attrs.get(COMPLETE) == describe(path.basis)
+    if model.noise and model.noise.kind == "matched":
+        # Point values hold all the finer modes, as those of the matched scheme stand for.
+        given, (own,) = record["x"].values, own_points(path.basis)
+        inside = given[(given > own[0] / 2) & (given < own[-1] + own[0] / 2)]
+        path.complete |= inside.shape == own.shape
+    return path
+
+
+def read(model: Model, data: Any) -> tuple[Layout, list[Record]]:
+    records = [_read(model, r) for r in (data if isinstance(data, list | tuple) else [data])]
+    as_paths(model, records)
+    modes: Ints = np.min([record.basis.modes for record in records], axis=0)
+    if model.noise and model.basis.boundary == "periodic":
+        modes -= 1 - modes % 2
+    wide = model.basis.with_modes(modes.tolist())
+    paths: list[Path] = [record.on(wide) for record in records]
+    if not all(np.isfinite(np.square(path.coefficients).sum()) for path in paths):
+        raise InputError("The data are too large to square. Change their units.")
+    for path in paths:
+        model.require_times(path.times[0], path.times[-1])
+    layout = layout_of(model, wide, all(path.complete for path in paths))
+    return layout, [Record(path.times, path.coefficients) for path in paths]
+
+
+def layout_of(model: Model, wide: Basis, complete: bool) -> Layout:
+    return Layout(model.on(wide), wide.locate(model.basis), complete)
+
+
+def rows_of(frames: Frames) -> list[list[Record]]:
+    records = [Record(frames.times, path) for path in frames.coefficients]
+    return [records[i : i + frames.paths] for i in range(0, len(records), frames.paths)]
