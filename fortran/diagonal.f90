@@ -39,6 +39,24 @@ contains
          return
       end if
       in_order = all(places == [(k, k=1, size(places, kind=int64))])
+      if (in_order .and. substeps == 1 .and. size(kept, 2) > 0 .and. 8*n <= piece) then
+         ! With few modes, the loop below would spend its time between them.
+         do done = 0, steps - 1, piece/n
+            m = min(piece/n, steps - done)
+            column = min(done + 1, size(change, 2, kind=int64))
+            if (size(given, 2) > 0) then
+               z(:n*m) = reshape(given(:, done + 1:done + m), [n*m])
+            else if (noisy) then
+               call fill_normals(stream, n*m/lanes, z)
+            else
+               z = 0
+            end if
+            call step_and_keep(n, size(places, kind=int64), m, size(change, 2) > 1, &
+                               change(:, column:), spread(:, column:), z, u, scales, &
+                               kept(:, done + 1:))
+         end do
+         return
+      end if
       done = 0
       used = 0
       filled = 0
@@ -56,10 +74,11 @@ contains
                end if
                m = min(n - first, filled - used)
                if (size(given, 2) > 0) then
-                  call step(m, change(first + 1:, column), given(first + 1:, done), u(first + 1:))
+                  call step(m, change(first + 1:, column), spread(first + 1:, column), &
+                            given(first + 1:, done), u(first + 1:))
                else
-                  if (noisy) call stretch(m, spread(first + 1:, column), z(used + 1:))
-                  call step(m, change(first + 1:, column), z(used + 1:), u(first + 1:))
+                  call step(m, change(first + 1:, column), spread(first + 1:, column), &
+                            z(used + 1:), u(first + 1:))
                end if
                first = first + m
                used = used + m
@@ -73,27 +92,58 @@ contains
          end if
          if (size(kept, 2) == 0) cycle
          if (in_order) then
-            kept(:, t) = scales*u(:size(places))
+            call keep(size(places, kind=int64), scales, u, kept(:, t))
          else
             kept(:, t) = scales*u(places)
          end if
       end do
    end subroutine run_diagonal
 
-   pure subroutine stretch(m, factors, z)
-      integer(int64), intent(in) :: m
-      real(real64), intent(in) :: factors(lanes, m/lanes)
-      real(real64), intent(inout) :: z(lanes, m/lanes)
+   pure subroutine step_and_keep(n, m, count, moving, change, spread, z, u, scales, frames)
+      integer(int64), intent(in) :: n, m, count
+      logical, intent(in) :: moving
+      real(real64), intent(in), dimension(n, merge(count, 1_int64, moving)) :: change, spread
+      real(real64), intent(in) :: scales(m)
+      real(real64), intent(inout) :: z(n, count), u(n)
+      real(real64), intent(out) :: frames(m, count)
+      real(real64) :: now(lanes)
+      integer(int64) :: t, k, column
 
-      z = z*factors
-   end subroutine stretch
+      do k = 0, n - lanes, lanes
+         now = u(k + 1:k + lanes)
+         do t = 1, count
+            column = merge(t, 1_int64, moving)
+            call step(lanes, change(k + 1:k + lanes, column), spread(k + 1:k + lanes, column), &
+                      z(k + 1:k + lanes, t), now)
+            z(k + 1:k + lanes, t) = now
+         end do
+         u(k + 1:k + lanes) = now
+      end do
+      do t = 1, count
+         call keep(m, scales, z(:, t), frames(:, t))
+      end do
+   end subroutine step_and_keep
 
-   pure subroutine step(m, change, z, u)
+   pure subroutine keep(m, scales, u, frame)
       integer(int64), intent(in) :: m
-      real(real64), intent(in) :: change(lanes, m/lanes), z(lanes, m/lanes)
+      real(real64), intent(in) :: scales(m), u(m)
+      real(real64), intent(out) :: frame(m)
+      integer(int64) :: k, last
+
+      if (m < lanes) frame = scales*u
+      ! The last vector overlaps its neighbour, so that no values are left to go one by one.
+      do k = lanes, merge(m + lanes - 1, 0_int64, m >= lanes), lanes
+         last = min(k, m)
+         frame(last - lanes + 1:last) = scales(last - lanes + 1:last)*u(last - lanes + 1:last)
+      end do
+   end subroutine keep
+
+   pure subroutine step(m, change, spread, z, u)
+      integer(int64), intent(in) :: m
+      real(real64), intent(in), dimension(lanes, m/lanes) :: change, spread, z
       real(real64), intent(inout) :: u(lanes, m/lanes)
 
-      u = u + (z + change*u)
+      u = u + (spread*z + change*u)
    end subroutine step
 
    !> The hot loop. Modes and steps form one sequence, and z is a ring of its next draws.

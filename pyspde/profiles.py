@@ -163,12 +163,11 @@ def gaussian(
 class Value:
     """A random parameter at one time, as the target of an estimate."""
 
-    profile: Gaussian
     time: float
 
 
 def at(name: str, value: Any, time: float) -> float | Value:
     """A parameter's value at one time, whether it is constant, a function or random."""
     if isinstance(value, Gaussian):
-        return Value(value, time)
+        return Value(time)
     return float(evaluate(name, value, np.array([time]))[0] if callable(value) else value)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +44,8 @@ class RatioLaw:
         self.chains, self.count, self.paths = (truth, null, alternative), count, paths
         self.starts = starts / truth.variance
 
-    def _parts(self, y: Complexes) -> tuple[Complexes, Complexes]:
-        """ln E L**y as a part that is proportional to the time, and the rest."""
+    def cumulant(self, y: Complexes, kind: str = "exact") -> Complexes:
+        """ln E L**y. For "large_n" each mode forgets its start, and for "large_t" it has none."""
         truth, null, alternative = self.chains
         y = y[:, None]
         excess = [truth.variance / chain.variance - 1 for chain in (null, alternative)]
@@ -64,22 +64,18 @@ class RatioLaw:
             logs = log1p(-gap / (1 + root))
             # Only modes that never forget their start have a double root.
             settled = -expm1(self.count * np.maximum(logs.real, -700) + 1j * self.count * logs.imag)
+            settled = settled if kind == "exact" else np.ones_like(settled)
             share = np.where(gap == 0, self.count * shift / (1 + root), shift / gap * settled)
         steady = log1p(root) - y * (log1p(excess[1]) - log1p(excess[0]))
         rest = self.paths * log1p(share) + self.starts * shift * ((1 - settled) / (1 + share) - 1)
-        return -self.paths * self.count / 2 * steady.sum(1), -rest.sum(1) / 2
+        total = self.paths * self.count * steady + (kind != "large_t") * rest
+        return np.asarray(-total.sum(1) / 2)
 
-    def cumulant(self, y: Any) -> Complexes:
-        """ln E L**y."""
-        steady, rest = self._parts(np.atleast_1d(y).astype(complex))
-        return steady + rest
-
-    def moments(self, *, steady: bool = False) -> tuple[float, float]:
-        """The mean and the standard deviation; if `steady`, their parts that grow with the time."""
+    def moments(self, kind: str = "exact") -> tuple[float, float]:
+        """The mean and the standard deviation."""
         y = 1e-3
         for _ in range(3):
-            parts = self._parts(np.array([1j * y]))
-            value = complex(parts[0][0] + (not steady) * parts[1][0])
+            value = complex(self.cumulant(np.array([1j * y]), kind)[0])
             mean, sd = value.imag / y, math.sqrt(abs(2 * value.real)) / y
             y = 1e-2 / max(sd, 1e-100)
         return mean, sd
@@ -105,8 +101,8 @@ class RatioLaw:
     def threshold(self, level: float, kind: str = "exact", correction: float = 0.0) -> float:
         """ln c for a test of this size, where `truth` is the null.
 
-        "large_t" takes ln L for normal, with the moments of a stationary record. "large_n" takes
-        its exact mean, and lowers ln c by `correction` standard deviations.
+        "large_t" takes ln L for normal, with the moments of a stationary record. "large_n" adds
+        the start's part of the mean, and lowers ln c by `correction` standard deviations.
         """
         if kind == "exact":
             from scipy.optimize import brentq
@@ -114,7 +110,7 @@ class RatioLaw:
             mean, sd = self._series[:2]
             ends = mean - _REACH * sd, mean + _REACH * sd
             return float(brentq(lambda x: self.exceeds(x) - level, *ends, xtol=1e-10 * sd))
-        mean, sd = self.moments(steady=True)
+        mean, sd = self.moments("large_t")
         if kind == "large_n":
-            mean = self.moments()[0] - correction * sd
+            mean = self.moments(kind)[0] - correction * sd
         return mean - sd * NormalDist().inv_cdf(level)

@@ -59,7 +59,7 @@ class Method:
                     f'{name} varies in time, and method = "{self.name}" takes it for a constant. '
                     'Use "local", "sieve" or "filter".'
                 )
-            targets[name] = profiles.Value(value, 0)
+            targets[name] = profiles.Value(0)
         return targets
 
     def predicted_sd(self, design: Design) -> Mapping[str, float]:

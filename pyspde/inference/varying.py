@@ -21,7 +21,7 @@ from . import smoothing
 from .fit import Estimates, Fit, tail
 from .method import FORMS, Method
 from .records import as_frames, as_paths, frame_sums, require_even_design
-from .windows import Observations, Timeline, legendre
+from .windows import Observations, Series, Timeline, legendre
 
 _WINDOWS, _MOST_WINDOWS, _LEAST_WINDOWS, _MOST_TIMES = 128, 2048, 4, 2001
 _PRINTED = 11
@@ -181,7 +181,7 @@ class _Varying(Method):
 
     def cost(self, design: Design) -> tuple[float, float]:
         values = len(self.edges) * self.model.basis.size
-        return 1e-4 + 2e-7 * values, 200 * values + 40 * len(self.edges) * (len(self.times) + 50)
+        return 2e-5 + 1e-7 * values, 200 * values + 40 * len(self.edges) * (len(self.times) + 50)
 
 
 class Sieve(_Varying):
@@ -204,10 +204,10 @@ class Sieve(_Varying):
         self.size = None if size is None else checks.integer("size", size, most=100)
 
     def _default_windows(self, duration: float) -> int:
-        return max(_WINDOWS, 10 * (self.size or 0))
+        return max(_WINDOWS // 2, 10 * self.size) if self.size else _WINDOWS
 
     def _curves(self, kept: Sums) -> tuple[Estimates, Mapping[str, Any]]:
-        sieve = self._timeline(kept).sieve(self.size)
+        sieve = Series(self._timeline(kept), self.size)
         joint, most, others = sieve.joint, sieve.most, len(self.constants)
         shapes = np.zeros((len(self.names), most + others))
         shapes[: len(self.times), :most] = legendre(self.times, sieve.timeline.span, most)
@@ -253,13 +253,13 @@ class Local(_Varying):
         self._bandwidths: smoothing.Bandwidths | None = None
 
     def _default_windows(self, duration: float) -> int:
-        needed = 10 * duration / (self.bandwidth or math.inf)
-        return math.ceil(min(max(_WINDOWS, needed), _MOST_WINDOWS))
+        needed = 10 * duration / self.bandwidth if self.bandwidth else _WINDOWS
+        return math.ceil(min(max(_WINDOWS // 2, needed), _MOST_WINDOWS))
 
     def _observed(self, kept: Any) -> tuple[Timeline, Observations, Floats]:
         """With each replication's bandwidth."""
         timeline = self._timeline(kept)
-        seen = timeline.sieve(None).observations()
+        seen = Series(timeline, None, pilot=True).observations()
         return timeline, seen, self._widths(timeline, seen)
 
     def _widths(self, timeline: Timeline, seen: Observations) -> Floats:
@@ -327,13 +327,13 @@ class Kernel(Local):
     def cost(self, design: Design) -> tuple[float, float]:
         seconds, memory = super().cost(design)
         values = design.paths * (design.frames + 1) * self.model.basis.size
-        return seconds + 2e-9 * values, memory + 16 * values
+        return seconds + 2e-9 * values, memory + 8 * values
 
     def _observed(self, kept: Frames) -> tuple[Timeline, Observations, Floats]:
         model, paths = self.model, kept.coefficients
         sums = frame_sums(model, kept, self.window)
         timeline = self._timeline(sums)
-        sieve, rows = timeline.sieve(None), np.arange(len(sums.products))
+        sieve, rows = Series(timeline, None, pilot=True), np.arange(len(sums.products))
         cutoffs = np.sqrt(sums.product(0, 0).sum(1) / sums.counts.sum()) / 2
         cutoffs = np.where(cutoffs > 0, self.cutoff or cutoffs, np.inf).repeat(kept.paths, axis=0)
         products = np.zeros((len(paths), *sums.products.shape[1:]))
@@ -342,7 +342,7 @@ class Kernel(Local):
             products.reshape(len(rows), kept.paths, *products.shape[1:]).sum(1), 2, 0
         )
 
-        others, curves, step = sieve.others(rows), sieve.curves(rows), float(sums.steps[0])
+        others, curves, step = sieve.others(), sieve.curves(), float(sums.steps[0])
         values = others.columns(self.known) | {self.parameter: curves}
         rates, growth, variances, (change,), *_ = timeline.likelihood.residuals(sums, values)
         if not self.is_corrected:
@@ -395,7 +395,7 @@ class Filter(_Varying):
 
     def _curves(self, kept: Sums) -> tuple[Estimates, Mapping[str, Any]]:
         timeline = self._timeline(kept)
-        seen = timeline.sieve(None).observations()
+        seen = Series(timeline, None, pilot=True).observations()
         means, variances, falls = smoothing.filtered(seen, timeline.edges, self.times, self.process)
         covariance = variances[:, None] * np.eye(len(self.times))
         return self._joined(means, covariance, falls, seen.others), {}

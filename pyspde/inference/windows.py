@@ -7,10 +7,12 @@ curve, is that of one normal observation. The sieve, the local MLE and the filte
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
+from ..hidden import ALLOWED_BIAS
 from ..sums import Regression, Sums
 from . import first_order, ito
 from .first_order import FirstOrder
@@ -26,6 +28,11 @@ def legendre(times: Floats, span: tuple[float, float], size: int) -> Floats:
     places = 2 * (times - span[0]) / (span[1] - span[0]) - 1
     heights = np.sqrt(2 * np.arange(size) + 1)
     return np.asarray(np.polynomial.legendre.legvander(places, size - 1) * heights, float)
+
+
+@lru_cache(maxsize=64)
+def _shapes(times: bytes, span: tuple[float, float], size: int) -> Floats:
+    return np.ascontiguousarray(legendre(np.frombuffer(times), span, size))
 
 
 def rowwise(rows: Floats, matrix: Floats) -> Floats:
@@ -71,6 +78,10 @@ class Timeline:
         self.column = self.likelihood.names.index(name)
         self.constants = [other for other in self.likelihood.names if other != name]
 
+    def shapes(self, size: int) -> Floats:
+        """(group, degree)."""
+        return _shapes(self.sums.times.tobytes(), self.span, size)
+
     def by_window(self, array: Floats) -> Floats:
         if len(self.firsts) == array.shape[1]:
             return array
@@ -82,12 +93,12 @@ class Timeline:
             return self.likelihood.by_group(values, rows)
         return _ito_groups(self.sums.of_rows(rows), values, self.likelihood.names)
 
-    def _series(self, start: Floats, rows: Ints, size: int) -> Estimates:
+    def series(self, start: Floats, rows: Ints, size: int) -> Estimates:
         """The MLE of `size` Legendre coefficients, and then of the constants."""
         names = [*(f"{self.name}[{degree}]" for degree in range(size)), *self.constants]
         # From the coefficients, constants and log sigma to each group's parameters and log sigma.
         chain = np.zeros((len(self.sums.times), len(self.constants) + 2, len(names) + 1))
-        chain[:, self.column, :size] = shapes = legendre(self.sums.times, self.span, size)
+        chain[:, self.column, :size] = shapes = self.shapes(size)
         others = np.delete(np.arange(chain.shape[1]), self.column)
         chain[:, others, size + np.arange(len(others))] = 1
         flat, slopes = chain.reshape(-1, len(names) + 1), chain[:, :-1, :-1].reshape(-1, len(names))
@@ -109,7 +120,7 @@ class Timeline:
         sigma, bounded = self.known.get("sigma"), model.nonnegative
         return maximise(evaluate, start, names, bounded, sigma, model.basis.size)
 
-    def _constant(self) -> Estimates:
+    def constant(self) -> Estimates:
         sums, everything = self.sums, np.ones(self.sums.model.basis.size, bool)
         if np.ptp(sums.steps) == 0:
             merged = sums.products.sum(axis=1, keepdims=True)
@@ -133,77 +144,100 @@ class Timeline:
         precisions = information[..., self.column]
         shared = np.delete(information, self.column, axis=-1)[..., : len(others.names)]
         scores, precisions = self.by_window(precisions * curves + slope), self.by_window(precisions)
-        return Observations(precisions, scores, precisions, self.by_window(shared), others)
+        return Observations(precisions, scores, precisions.copy(), self.by_window(shared), others)
 
-    def sieve(self, size: int | None) -> "Sieve":
-        """With `size` terms, or as many as suit each replication."""
-        constant = self._constant()
-        count, most = len(constant.values), size or max(1, min(MOST_TERMS, len(self.times) // 3))
-        order = [self.column, *np.delete(np.arange(len(constant.names)), self.column)]
-        names = tuple(constant.names[index] for index in order[1:])
-        values = np.zeros((count, most + len(names)))
-        values[:, [0, *range(most, most + len(names))]] = constant.values[:, order]
+
+class Series:
+    """The MLE with `size` Legendre terms, or as many as suit each replication.
+
+    `joint` has `most` coefficients, zero beyond each row's size, and then the constants. A `pilot`
+    serves only for `observations`, so it stays constant where the likelihood is quadratic.
+    """
+
+    def __init__(self, timeline: Timeline, size: int | None, *, pilot: bool = False) -> None:
+        self.timeline, constant = timeline, timeline.constant()
+        count, column = len(constant.values), timeline.column
+        self.most = most = size or max(1, min(MOST_TERMS, len(timeline.times) // 3))
+        rest = np.delete(np.arange(len(constant.names)), column)
+        values = np.zeros((count, most + len(rest)))
+        values[:, 0], values[:, most:] = constant.values[:, column], constant.values[:, rest]
         covariance = np.zeros((count, values.shape[1], values.shape[1]))
-        covariance[:, most:, most:] = constant.covariance[:, order[1:]][:, :, order[1:]]
-        joint = replace(constant, names=names, values=values, covariance=covariance)
-        result = Sieve(self, joint, most, np.zeros(count, np.int64))
+        covariance[:, most:, most:] = constant.covariance[:, rest][:, :, rest]
+        names = tuple(constant.names[index] for index in rest)
+        self.joint = replace(constant, names=names, values=values, covariance=covariance)
+        self.sizes = np.zeros(count, np.int64)
+        self.shapes = timeline.shapes(most)
         rows = np.setdiff1d(np.arange(count), list(constant.problems))
-        for _ in range(_ROUNDS):
-            wanted = np.full(len(rows), size) if size else result.best_sizes(rows)
+        if size:
+            self._refit(rows, size)
+            return
+        self._seen = self._observe(np.arange(count))
+        for turn in range(_ROUNDS):
+            wanted, curves = self._best(rows)
             # A size that has been enough stays, so that the rounds end.
-            rows, wanted = (side[wanted > result.sizes[rows]] for side in (rows, wanted))
-            for terms in np.unique(wanted).tolist():
-                chosen = rows[wanted == terms]
-                kept = np.array([*range(terms), *range(most, most + len(names))])
-                start = values[chosen][:, kept[: terms + len(self.constants)]]
-                fit = self._series(start, chosen, terms)
-                values[np.ix_(chosen, kept)] = fit.values
-                covariance[np.ix_(chosen, kept, kept)] = fit.covariance
-                joint.converged[chosen], result.sizes[chosen] = fit.converged, terms
-                joint.log_likelihood[chosen] = fit.log_likelihood
-                joint.problems |= {int(chosen[row]): why for row, why in fit.problems.items()}
-            if not rows.size:
+            is_new = wanted > self.sizes[rows]
+            if pilot and not turn:
+                is_new &= self._is_bent(rows, curves)
+            if not (rows := rows[is_new]).size:
                 break
-        return result
+            for terms in np.unique(wanted[is_new]).tolist():
+                self._refit(rows[wanted[is_new] == terms], terms)
+            for key, array in vars(self._observe(rows)).items():
+                if key != "others":
+                    getattr(self._seen, key)[rows] = array
 
+    def _refit(self, rows: Ints, size: int) -> None:
+        if not rows.size:
+            return
+        joint = self.joint
+        kept = np.array([*range(size), *range(self.most, joint.values.shape[1])])
+        start = joint.values[rows][:, kept[: size + len(self.timeline.constants)]]
+        fit = self.timeline.series(start, rows, size)
+        joint.values[np.ix_(rows, kept)] = fit.values
+        joint.covariance[np.ix_(rows, kept, kept)] = fit.covariance
+        joint.converged[rows], joint.log_likelihood[rows] = fit.converged, fit.log_likelihood
+        joint.problems |= {int(rows[row]): why for row, why in fit.problems.items()}
+        self.sizes[rows] = size
 
-@dataclass
-class Sieve:
-    """`joint` has `most` Legendre coefficients, zero beyond each row's size, then the others."""
-
-    timeline: Timeline
-    joint: Estimates
-    most: int
-    sizes: Ints
-
-    def others(self, rows: Ints) -> Estimates:
+    def others(self, rows: Ints | slice = slice(None)) -> Estimates:
         values, covariance = self.joint.values[rows], self.joint.covariance[rows]
         rest = slice(self.most, None)
         return replace(self.joint, values=values[:, rest], covariance=covariance[:, rest, rest])
 
-    def curves(self, rows: Ints) -> Floats:
-        shapes = legendre(self.timeline.sums.times, self.timeline.span, self.most)
-        return rowwise(self.joint.values[rows, : self.most], shapes.T)
+    def curves(self, rows: Ints | slice = slice(None)) -> Floats:
+        """(row, group)."""
+        return rowwise(self.joint.values[rows, : self.most], self.shapes.T)
 
-    def observations(self, rows: Ints | None = None) -> Observations:
-        rows = np.arange(len(self.sizes)) if rows is None else rows
+    def _observe(self, rows: Ints) -> Observations:
         return self.timeline.observe(self.curves(rows), self.others(rows), rows)
 
-    def best_sizes(self, rows: Ints) -> Ints:
-        """The size that Schwarz's criterion prefers, and two more terms to make the bias small."""
-        if not rows.size:
-            return rows
-        seen = self.observations(rows)
-        shapes = legendre(self.timeline.times, self.timeline.span, self.most)
-        gram = shapes.T @ (seen.precisions[..., None] * shapes)
+    def observations(self) -> Observations:
+        return replace(self._seen, others=self.others())
+
+    def _best(self, rows: Ints) -> tuple[Ints, Floats]:
+        """Two terms more than Schwarz's criterion prefers, to make the bias small, and the fit."""
+        shapes, precisions = self.shapes[self.timeline.firsts], self._seen.precisions[rows]
+        gram = shapes.T @ (precisions[..., None] * shapes)
         gram += 1e-12 * gram[:, :1, :1] * np.eye(self.most)
         is_sound: Mask = np.isfinite(gram).all(axis=(1, 2)) & (gram[:, 0, 0] > 0)
         root = np.linalg.cholesky(np.where(is_sound[:, None, None], gram, np.eye(self.most)))
         # Each further term lowers the weighted squares by the square of one of these.
-        gains = np.linalg.solve(root, rowwise(seen.scores, shapes)[..., None])[..., 0] ** 2
+        steps = np.linalg.solve(root, rowwise(self._seen.scores[rows], shapes)[..., None])
+        gains = np.nan_to_num(steps[..., 0] ** 2 - math.log(len(shapes) + 1))
         gains[:, 0] = 0
-        best = np.nan_to_num(gains - math.log(len(shapes) + 1)).cumsum(axis=1).argmax(axis=1) + 1
-        return np.asarray(np.minimum(best + 2, self.most))
+        sizes = np.minimum(gains.cumsum(axis=1).argmax(axis=1) + 3, self.most)
+        steps *= np.arange(self.most)[:, None] < sizes[:, None, None]
+        return sizes, rowwise(np.linalg.solve(root.swapaxes(1, 2), steps)[..., 0], shapes.T)
+
+    def _is_bent(self, rows: Ints, curves: Floats) -> Mask:
+        """Whether an expansion about the constant leaves a bias at these curves."""
+        timeline = self.timeline
+        fastest = (
+            timeline.sums.steps.max() * abs(timeline.sums.model.diagonals[timeline.name]).max()
+        )
+        errors = fastest * (curves - self.joint.values[rows, :1]) ** 2 / 2
+        bias = np.sqrt(np.vecdot(self._seen.precisions[rows], errors**2))
+        return np.asarray(timeline.corrected & ~(bias < ALLOWED_BIAS))
 
 
 def _ito_groups(sums: Sums, values: Mapping[str, Floats], names: list[str]) -> Local:

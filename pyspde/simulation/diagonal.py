@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # Where in a piece of a step a profile is averaged: Gauss's two points.
 _NODES = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
 _MOST_PIECES = 4096
+# `piece` in fortran/diagonal.f90.
+_AHEAD = 512
 # Values in the coefficients of all steps, up to which they are worked out once.
 _CACHED_VALUES = 2**22
 
@@ -35,6 +37,12 @@ class DiagonalStepper(Stepper):
         super().__init__(layout, scales, plan.observed, plan.noisy)
         self.plan, self.change = plan, layout.spread(change[None, None])
         self.spread = layout.spread(np.ones((1, 1, len(change))))
+        terms = [*plan.model.diagonals.values()]
+        self._terms = np.vstack([layout.spread(np.array(terms)), np.full(layout.size, -1e-150)])
+        # Two rows, as a product over one index would not go to BLAS.
+        self._noise = layout.spread(
+            np.tile((plan.model.spectrum(plan.values) / scales) ** 2, (2, 1))
+        )
         # Of one run: the random parameter (replication, step), and (replication, step, place).
         self.random: dict[str, Floats] = {}
         self.innovations = np.zeros((1, 0, layout.size))
@@ -95,6 +103,14 @@ class DiagonalStepper(Stepper):
         window: int,
         given: Floats | None,
     ) -> None:
+        if len(states) > 1 and any(values.shape[1] > 1 for values in self.random.values()):
+            # Each replication has coefficients of its own, which stay in cache if it goes alone.
+            for row in range(len(states)):
+                alone, own = copy.copy(self), slice(row, row + 1)
+                alone.random = {name: values[own] for name, values in self.random.items()}
+                mine = states[own], streams[own], start, frames, stride, kept[own], sums[own]
+                alone._call(*mine, window, given)
+            return
         steps = slice(start, start + frames * stride)
         change, spread = self.change, self.spread
         if self._all_coefficients:
@@ -117,30 +133,35 @@ class DiagonalStepper(Stepper):
             self.scales[self.observed],
             kept.T,
             sums.T,
-            aligned_zeros(self.layout.size + 1024),
+            aligned_zeros(self.layout.size + _AHEAD),
         )
 
     def _coefficients(self, start: int, stop: int) -> tuple[Floats, Floats]:
         """The change and the spread, (replication or 1, step or 1, place)."""
-        plan, model = self.plan, self.plan.model
-        if len(self.random) == len(plan.profiles) and all(
-            values.shape[1] == 1 for values in self.random.values()
-        ):
+        plan = self.plan
+        is_random = len(self.random) == len(plan.profiles)
+        if is_random and all(values.shape[1] == 1 for values in self.random.values()):
             start, stop = 0, 1
         steps = np.arange(start, stop)
         if plan.scheme.name == "euler":
-            values = self._values(steps, np.zeros(1))
-            change = plan.dt * model.diagonal(values)
-            variance = plan.dt * values["sigma"][..., None] ** 2 + 0 * change
+            change, variance = self._rates(steps, np.zeros(1), plan.dt)
         else:
-            counts = self._pieces(steps)
             change, variance = self._composed(steps, 1)
+        if plan.scheme.name != "euler" and not is_random:
+            counts = self._pieces(steps)
             for count in np.unique(counts[counts > 1]):
                 chosen = counts == count
                 change[:, chosen], variance[:, chosen] = self._composed(steps[chosen], count)
-        spread = np.sqrt(variance, out=variance)
-        spread *= model.spectrum(plan.values) / self.scales
-        return self.layout.spread(change), self.layout.spread(spread)
+        return change, np.sqrt(variance, out=variance)
+
+    def _rates(self, steps: Ints, places: Floats, length: float) -> tuple[Floats, Floats]:
+        """The drift's diagonal and the squared amplitudes, both times `length`."""
+        values = self._values(steps, places)
+        *drift, sigma = np.broadcast_arrays(*(values[n] for n in (*self.plan.model.terms, "sigma")))
+        # The last term keeps rates off zero, which they must divide.
+        rates = np.stack([*drift, np.ones_like(sigma)], axis=-1) @ (length * self._terms)
+        factors = np.stack([length * sigma**2, 0 * sigma], axis=-1)
+        return rates, factors @ self._noise
 
     def _values(self, steps: Ints, places: Floats) -> dict[str, Any]:
         """Each parameter's mean over some `places` in each step, (replication or 1, step)."""
@@ -177,13 +198,13 @@ class DiagonalStepper(Stepper):
         """The change and the variance of `count` exact pieces in a row."""
         length = self.plan.dt / count
         for piece in range(count):
-            values = self._values(steps, (piece + _NODES) / count)
-            rates = length * self.plan.model.diagonal(values)
+            rates, added = self._rates(steps, (piece + _NODES) / count, length)
             own = np.expm1(rates)
-            relative = np.divide(own * (own / 2 + 1), rates, np.ones_like(own), where=rates != 0)
-            added = relative * (length * values["sigma"][..., None] ** 2)
+            # (exp(2 y) - 1) / (2 y), with no new arrays.
+            added *= np.divide(own, rates, out=rates)
+            added += np.multiply(np.multiply(own, 0.5, out=rates), added, out=rates)
             if not piece:
-                change, variance = own + 0 * added, added
+                change, variance = own, added
             else:
                 change, variance = change + own + change * own, variance * (1 + own) ** 2 + added
         return change, variance

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, inference, profiles
+from .. import checks, inference, profiles, spectral
 from ..arrays import Floats
 from ..design import Design
 from ..errors import InputError, NumericalError
@@ -130,11 +130,19 @@ class Experiment:
             errors = self.method.predicted_sd(self.design)
         return np.array([errors.get(name, math.nan) for name in self.method.names])
 
-    def random_truth(self, first: int, count: int) -> Floats:
+    def regimes(self) -> Mapping[str, tuple[str, ...]]:
+        """The limits that identify each parameter, for a linear model whose modes are observed."""
+        is_linear = self.model.family in ("diagonal", "coupled", "fractional")
+        if not is_linear or "points" in self.design.settings:
+            return {}
+        initial = self.design.settings.get("initial")
+        return spectral.regimes(self.model, self.plan.values, initial=initial)
+
+    def random_truth(self, run: Any, count: int) -> Floats:
         """(replication, parameter), with zero where the truth is not random."""
         truth, plan = np.zeros((count, len(self.names))), self.plan
-        for value in list(self.random.values())[:1]:
-            samples = value.profile.samples(plan.dt, plan.steps, self.seed, first, count)
+        if self.random:
+            (samples,) = run.stepper.random.values()
             steps = [int(value.time / plan.dt + 1e-6) for value in self.random.values()]
             truth[:, list(self.random)] = samples.take(steps, axis=1, mode="clip")
         return truth
@@ -241,7 +249,7 @@ class _Chunk:
             kept = run.kept()
             result = case.method.batch(kept.pooled(case.paths) if case.paths > 1 else kept)
             rows = slice(self.row, self.row + size)
-            outcome.estimate[rows] = result.values - case.random_truth(self.first + self.row, size)
+            outcome.estimate[rows] = result.values - case.random_truth(run, size)
             outcome.stderr[rows] = result.stderr
             again = set() if result.unsettled is None else set(np.flatnonzero(result.unsettled))
             self.pending += sorted(self.row + int(row) for row in again - failures.keys())
@@ -269,7 +277,7 @@ class _Chunk:
             paths = [run.path(index) for index in range(case.paths)]
             answer = case.method(paths if case.paths > 1 else paths[0])
             values, self.outcome.stderr[row] = _columns(answer, case.method.names)
-            self.outcome.estimate[row] = values - case.random_truth(self.first + row, 1)[0]
+            self.outcome.estimate[row] = values - case.random_truth(run, 1)[0]
         except (InputError, NumericalError) as error:
             self.outcome.fail(row, str(error))
         except MemoryError:

@@ -23,11 +23,12 @@ def predict(study: Study) -> list[Row]:
     rows = []
     with Progress(len(study.cases), "plan") as progress:
         for case in study.cases:
-            cost = _cost(case, study)
+            cost, regimes = _cost(case, study), case.experiment().regimes()
             for name, sd in _predicted(case).items():
                 true = case.record.truth[name]
                 rows.append(
                     {**case.record.swept, "parameter": name, "true": true, "predicted_sd": sd}
+                    | {"identified_by": ", ".join(regimes.get(name, ()))}
                     | cost
                 )
             progress.advance()
