@@ -19,21 +19,23 @@ contains
       real(real64), intent(in) :: factors(places, 3), scales(steps), shares(steps)
       real(real64), intent(out) :: squares(places)
       real(real64), intent(inout) :: sums(places, 6)
-      real(real64) :: past, v, level, totals(lanes, 3)
-      integer(int64) :: t, j, k, l, done, first
+      real(real64), allocatable :: fourths(:)
+      real(real64) :: past, v, level
+      integer(int64) :: t, j, k, l
 
       past = merge(1, 0, lag > 0)
       k = offsets(1)
       l = offsets(2)
-      if (size(levels, 2) == 0 .and. places >= lanes .and. k == l) then
-         do done = 0, places - 1, lanes
-            ! The last vector overlaps the one before, whose places are not added twice.
-            first = min(done, places - lanes)
-            call sum_vector(size(values, 1, kind=int64), first, values, totals)
-            sums(done + 1:first + lanes, :3) = sums(done + 1:first + lanes, :3) &
-                                               + totals(done - first + 1:, :)
-         end do
-         return
+      if (size(levels, 2) == 0 .and. places >= lanes .and. (lag == 0 .or. k == l)) then
+         allocate (fourths(places))
+         call sum_without_gaps(size(values, 1, kind=int64), places, steps, lag, offsets, values, &
+                               factors, scales, squares, fourths)
+         if (all(squares == squares)) then
+            sums(:, 1) = sums(:, 1) + sum(shares)
+            sums(:, 2) = sums(:, 2) + squares
+            sums(:, 3) = sums(:, 3) + fourths
+            return
+         end if
       end if
       do t = 1, steps
          associate (old => values(:, t), new => values(:, t + lag), share => shares(t))
@@ -57,38 +59,71 @@ contains
             sums(j, 6) = sums(j, 6) + level**4
          end do
       end do
-   contains
-      !> The usual case, of at most two nodes in space, with the sums in registers.
-      pure subroutine sum_vector(width, start, u, results)
-         integer(int64), intent(in) :: width, start
-         real(real64), intent(in) :: u(width, steps + lag)
-         real(real64), intent(out) :: results(lanes, 3)
-         real(real64), dimension(lanes) :: own, next, counts, seconds, fourths
-         real(real64) :: square
-         integer(int64) :: frame, lane, i
-
-         own = factors(start + 1:start + lanes, 1)
-         next = factors(start + 1:start + lanes, 2)
-         counts = 0
-         seconds = 0
-         fourths = 0
-         do frame = 1, steps
-            !$omp simd private(i, square)
-            do lane = 1, lanes
-               i = start + lane
-               square = scales(frame)*(own(lane)*(u(i, frame + lag) - past*u(i, frame)) &
-                                       + next(lane)*(u(i + k, frame + lag) &
-                                                     - past*u(i + k, frame)))**2
-               counts(lane) = counts(lane) + unless_nan(shares(frame), square)
-               seconds(lane) = seconds(lane) + unless_nan(square, square)
-               fourths(lane) = fourths(lane) + unless_nan(square, square)**2
-            end do
-         end do
-         results(:, 1) = counts
-         results(:, 2) = seconds
-         results(:, 3) = fourths
-      end subroutine sum_vector
    end subroutine add_increments
+
+   !> The usual case, which keeps the sums of a vector of places in registers.
+   pure subroutine sum_without_gaps(width, places, steps, lag, offsets, u, factors, scales, &
+                                    squares, fourths)
+      integer(int64), intent(in) :: width, places, steps, lag, offsets(2)
+      real(real64), intent(in) :: u(width, steps + lag), factors(places, 3), scales(steps)
+      real(real64), intent(out) :: squares(places), fourths(places)
+      ! Few enough frames for the cache to follow each of them along the places.
+      integer(int64), parameter :: tile = 16
+      real(real64) :: low(lanes), high(lanes), c(lanes, 3), v
+      integer(int64) :: start, done, first, t, lane, i, k, l
+
+      k = offsets(1)
+      l = offsets(2)
+      squares = 0
+      fourths = 0
+      do start = 1, steps, tile
+         do done = 0, places - 1, lanes
+            ! The last vector overlaps the one before, whose places it must not add again.
+            first = min(done, places - lanes)
+            c = factors(first + 1:first + lanes, :)
+            if (first < done) c(:done - first, :) = 0
+            low = squares(first + 1:first + lanes)
+            high = fourths(first + 1:first + lanes)
+            if (lag == 0) then
+               do t = start, min(start + tile - 1, steps)
+                  !$omp simd private(i, v)
+                  do lane = 1, lanes
+                     i = first + lane
+                     v = c(lane, 1)*u(i, t) + c(lane, 2)*u(i + k, t) + c(lane, 3)*u(i + l, t)
+                     v = scales(t)*v*v
+                     low(lane) = low(lane) + v
+                     high(lane) = high(lane) + v*v
+                  end do
+               end do
+            else if (k == 0) then
+               ! Loads are the limit, and a change at one place needs half as many.
+               do t = start, min(start + tile - 1, steps)
+                  !$omp simd private(v)
+                  do lane = 1, lanes
+                     v = c(lane, 1)*(u(first + lane, t + lag) - u(first + lane, t))
+                     v = scales(t)*v*v
+                     low(lane) = low(lane) + v
+                     high(lane) = high(lane) + v*v
+                  end do
+               end do
+            else
+               do t = start, min(start + tile - 1, steps)
+                  !$omp simd private(i, v)
+                  do lane = 1, lanes
+                     i = first + lane
+                     v = c(lane, 1)*(u(i, t + lag) - u(i, t)) &
+                         + c(lane, 2)*(u(i + k, t + lag) - u(i + k, t))
+                     v = scales(t)*v*v
+                     low(lane) = low(lane) + v
+                     high(lane) = high(lane) + v*v
+                  end do
+               end do
+            end if
+            squares(first + 1:first + lanes) = low
+            fourths(first + 1:first + lanes) = high
+         end do
+      end do
+   end subroutine sum_without_gaps
 
    !> `value`, or 0 if `test` is NaN. It works on the bits, as a comparison would not vectorise.
    pure real(real64) function unless_nan(value, test)

@@ -59,18 +59,10 @@ class Readings:
                 f"This method needs values at points, and cannot use a {type(data).__name__}. "
                 "Give a DataArray over time and x, such as `simulate(..., points=99)` returns."
             )
-        data = data.rename({n: str(n).lower() for n in data.coords if n != str(n).lower()})
-        for name, unstated in ("time", 0.0), ("x", np.nan):
-            if name in data.dims:
-                continue
-            if name in data.coords and data[name].ndim == 1:
-                data = data.swap_dims({data[name].dims[0]: name})
-            elif name in data.coords:
-                data = data.expand_dims(name)
-            elif data.ndim == 1:
-                data = data.expand_dims({name: [unstated]})
-        data = fields.arranged(data, ("time", "x"))
-        times, positions = fields.seconds(data["time"].values), data["x"].values
+        if data.dims != ("time", "x") or not _is_ordered(data):
+            data = _arranged(data)
+        stored, positions = (data.coords.variables[name].values for name in ("time", "x"))
+        times = fields.seconds(stored)
         if positions.dtype.kind != "f" or len(positions) > 1:
             positions = fields.evened(checks.finite_array("x", positions), positions)
         for name, axis in ("time", times), ("x", positions):
@@ -82,3 +74,23 @@ class Readings:
         width = checks.number(WIDTH, data.attrs.get(WIDTH, 0), least=0)
         aliased = bool(data.attrs[ALIASED]) if ALIASED in data.attrs else None
         return cls(times, positions.astype(float), values, width, aliased)
+
+
+def _is_ordered(data: "xr.DataArray") -> bool:
+    axes = [data.coords.variables.get(name) for name in data.dims]
+    return all(a is not None and a.size and a.to_index().is_monotonic_increasing for a in axes)
+
+
+def _arranged(data: "xr.DataArray") -> "xr.DataArray":
+    """Over time and x, either of which may have been one value or left unstated."""
+    data = data.rename({n: str(n).lower() for n in data.coords if n != str(n).lower()})
+    for name, unstated in ("time", 0.0), ("x", np.nan):
+        if name in data.dims:
+            continue
+        if name in data.coords and data[name].ndim == 1:
+            data = data.swap_dims({data[name].dims[0]: name})
+        elif name in data.coords:
+            data = data.expand_dims(name)
+        elif len(set(data.dims) & {"time", "x"}) == data.ndim == 1:
+            data = data.expand_dims({name: [unstated]})
+    return fields.arranged(data, ("time", "x"))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import erfc
@@ -20,8 +21,7 @@ _CLASSES, _ANCHORS = 16, 1024
 _INFINITE = "The data hold infinite or enormous values. Set them to NaN, which marks a gap."
 
 
-@dataclass(frozen=True, order=True)
-class Increment:
+class Increment(NamedTuple):
     """The change over `lag` frames, if any, of the difference of `order` 0, 1 or 2 in space.
 
     Its nodes are `span` places apart. Frames before `start` are left out.
@@ -54,7 +54,7 @@ def shared(spread: Floats, distance: Floats) -> Floats:
 def differences(nodes: Floats) -> Floats:
     """The factors, along the last axis, of a difference that is zero for lower polynomials."""
     if nodes.shape[-1] < 3:
-        return np.broadcast_to([[1.0], [-1.0, 1.0]][nodes.shape[-1] - 1], nodes.shape)
+        return np.asarray(np.zeros(nodes.shape) + ((1.0,), (-1.0, 1.0))[nodes.shape[-1] - 1])
     left, right = np.moveaxis(1 / np.diff(nodes), -1, 0)
     return np.stack([left, -left - right, right], axis=-1)
 
@@ -67,12 +67,30 @@ def classes(lengths: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return np.add.reduceat((lengths * weights)[order], starts) / shares, shares / shares.sum()
 
 
+@dataclass(frozen=True)
+class Shape:
+    """An axis in units of its usual step, as a key. An even one needs no `uneven` coordinates."""
+
+    size: int
+    uneven: bytes
+
+    @property
+    def coordinates(self) -> Floats:
+        return np.frombuffer(self.uneven) if self.uneven else np.arange(self.size, dtype=float)
+
+
 class Axis:
     def __init__(self, coordinates: Floats) -> None:
         self.coordinates, self.size = coordinates, len(coordinates)
         gaps = np.diff(coordinates)
         self.is_even = not gaps.size or bool(np.ptp(gaps) <= 1e-6 * gaps[0])
         self.step = float((np.mean if self.is_even else np.median)(gaps)) if gaps.size else 1.0
+
+    @cached_property
+    def shape(self) -> Shape:
+        if self.is_even:
+            return Shape(self.size, b"")
+        return Shape(self.size, (self.coordinates / self.step).tobytes())
 
     def count(self, order: int, stride: int) -> int:
         return max(self.size - order * stride, 0)
@@ -145,7 +163,7 @@ class Grid:
     def __init__(self, times: Floats, positions: Floats, *, by_duration: bool) -> None:
         self.time, self.space, self.by_duration = Axis(times), Axis(positions), by_duration
         self._weights: dict[int, tuple[Floats, Floats, Floats]] = {}
-        self._correlations: dict[object, tuple[Floats, _Pairs]] = {}
+        self._steps: dict[int, tuple[Floats, Floats]] = {}
 
     def frames(self, increment: Increment) -> int:
         return max(self.time.count(*increment.in_time) - increment.start, 0)
@@ -167,18 +185,14 @@ class Grid:
             self._weights[lag] = lengths, shares, shares / np.sqrt(lengths)
         return self._weights[lag]
 
-    @cached_property
-    def steps(self) -> Callable[[int], tuple[Floats, Floats]]:
-        """For a lag, lengths of time that stand for its increments, and their shares."""
-
-        @lru_cache
-        def steps(lag: int) -> tuple[Floats, Floats]:
+    def steps(self, lag: int) -> tuple[Floats, Floats]:
+        """Lengths of time that stand for a lag's increments, and their shares."""
+        if lag not in self._steps:
             lengths, shares, _ = self._in_time(lag)
-            if self.time.is_even:
-                return lengths[:1], np.ones(1)
-            return classes(lengths[lengths > 0], shares[lengths > 0])
-
-        return steps
+            self._steps[lag] = lengths[:1], np.ones(1)
+            if not self.time.is_even:
+                self._steps[lag] = classes(lengths[lengths > 0], shares[lengths > 0])
+        return self._steps[lag]
 
     def sums(
         self,
@@ -197,8 +211,6 @@ class Grid:
         rows = max(_BLOCK_VALUES // values.shape[1], 4 * longest, 1)
         for first in range(0, len(values), rows):
             block = np.ascontiguousarray(values[first : first + rows + longest])
-            if np.isinf(block).any():
-                raise InputError(_INFINITE)
             levels = block[:0] if multiplier is None else multiplier(block) ** 2
             for increment, (offsets, factors, sums) in jobs.items():
                 _, shares, scales = self._in_time(increment.lag)
@@ -216,56 +228,56 @@ class Grid:
                         work[: sums.shape[1]],
                         sums.T,
                     )
-        if not all(np.isfinite(sums).all() for *_, sums in jobs.values()):
+        # An infinite value makes a sum infinite, or passes for a gap.
+        is_whole = all(np.all(jobs[one][2][0] == self.frames(one)) for one in jobs)
+        is_finite = all(np.isfinite(sums).all() for *_, sums in jobs.values())
+        if not is_finite or (not is_whole and np.isinf(values).any()):
             raise InputError(_INFINITE)
         return {increment: sums for increment, (*_, sums) in jobs.items()}
 
     def dependence(
         self, one: Increment, other: Increment, diffusivity: float, weights: tuple[Floats, Floats]
     ) -> Floats:
-        """The covariances of two weighted means of rho**2 and of rho**4, as if without gaps.
-
-        That is, the mean over all pairs of increments of their places' `weights` times those
-        powers of their correlation rho.
-        """
-        # Rounded, so that replications share the work.
-        key = one, other, round(8 * math.log(diffusivity))
-        if key not in self._correlations:
-            self._correlations[key] = self._powers(one, other, math.exp(key[2] / 8))
-        powers, pairs = self._correlations[key]
-        shares = weights[0][pairs.first] * weights[1][pairs.second] * pairs.shares
-        total = np.sum(powers * shares, axis=2).mean(axis=1)
+        """Over all pairs of the two increments, as if without gaps, the means of their places'
+        `weights` times the square and the fourth power of their correlation."""
+        time, space = self.time, self.space
+        # The diffusivity in cells and steps is rounded, so that replications share the work.
+        level = round(8 * math.log(diffusivity * time.step / space.step**2))
+        powers, first, second = _powers(time.shape, space.shape, one, other, level)
+        total = powers @ (weights[0][first] * weights[1][second])
         return np.asarray(total / (self.frames(other) * self.places(other)))
 
-    def _powers(
-        self, one: Increment, other: Increment, diffusivity: float
-    ) -> tuple[Floats, _Pairs]:
-        time, space = self.time, self.space
-        if start := max(one.start, other.start) * (not one.lag and not other.lag):
-            time = Axis(time.coordinates[start:])
-        longest = max(one.lag, other.lag) * time.step
-        # A difference in space lasts as long as diffusion takes to cross it.
-        crossing = (max(one.span, other.span) * space.step) ** 2 / diffusivity
-        memory = min(24 * (longest or crossing), time.step * time.size)
-        count = _ANCHORS if min(time.size, space.size) == 1 else _ANCHORS // 8
-        places = self.places(one)
-        if time.is_even or space.is_even:
-            across = min(count, places)
-        else:
-            across = count = count // places * places or count
-        # Anchors in time follow the golden ratio, to be unrelated to those in space.
-        turns = (np.arange(count) + 0.5) * (1 / count if time.is_even else (math.sqrt(5) - 1) / 2)
-        in_time = time.pairs(one.in_time, other.in_time, memory, turns % 1)
-        reach = 3 * math.sqrt(diffusivity * memory) * (time.size > 1)
-        in_space = space.pairs(
-            one.in_space, other.in_space, reach, (np.arange(across) + 0.5) / across
-        )
-        own, partners, typical = (
-            diffusivity * nodes for nodes in (in_time.own, in_time.partners, in_time.typical)
-        )
-        squares = _covariance((own, partners), (in_space.own, in_space.partners)) ** 2
-        squares /= _covariance((own, own), (in_space.own, in_space.own))
-        squares /= _covariance((typical, typical), (in_space.typical, in_space.typical))
-        shares = in_time.shares.mean(axis=0, keepdims=True) if time.is_even else in_time.shares
-        powers = (np.stack([squares, squares**2]) * shares[..., None]).sum(axis=2)
-        return (powers.mean(axis=1, keepdims=True) if space.is_even else powers), in_space
+
+@lru_cache(maxsize=128)
+def _powers(
+    times: Shape, places: Shape, one: Increment, other: Increment, level: int
+) -> tuple[Floats, Ints, Ints]:
+    """(power, pair of places), summed over lags in time, and the two places of each pair."""
+    start = max(one.start, other.start) * (not one.lag and not other.lag)
+    time, space = Axis(times.coordinates[start:]), Axis(places.coordinates)
+    diffusivity = math.exp(level / 8)
+    # A difference in space lasts as long as diffusion takes to cross it.
+    lasting = max(one.lag, other.lag) or max(one.span, other.span) ** 2 / diffusivity
+    memory = min(24 * lasting, time.size)
+    count = _ANCHORS if min(time.size, space.size) == 1 else _ANCHORS // 8
+    starts = space.count(*one.in_space)
+    if time.is_even or space.is_even:
+        across = min(count, starts)
+    else:
+        across = count = count // starts * starts or count
+    # Anchors in time follow the golden ratio, to be unrelated to those in space.
+    turns = (np.arange(count) + 0.5) * (1 / count if time.is_even else (math.sqrt(5) - 1) / 2)
+    in_time = time.pairs(one.in_time, other.in_time, memory, turns % 1)
+    reach = 3 * math.sqrt(diffusivity * memory) * (time.size > 1)
+    in_space = space.pairs(one.in_space, other.in_space, reach, (np.arange(across) + 0.5) / across)
+    own, partners, typical = (
+        diffusivity * nodes for nodes in (in_time.own, in_time.partners, in_time.typical)
+    )
+    squares = _covariance((own, partners), (in_space.own, in_space.partners)) ** 2
+    squares /= _covariance((own, own), (in_space.own, in_space.own))
+    squares /= _covariance((typical, typical), (in_space.typical, in_space.typical))
+    shares = in_time.shares.mean(axis=0, keepdims=True) if time.is_even else in_time.shares
+    powers = (np.stack([squares, squares**2]) * shares[..., None]).sum(axis=2)
+    powers = (powers.mean(axis=1, keepdims=True) if space.is_even else powers) * in_space.shares
+    first = np.broadcast_to(in_space.first, in_space.second.shape).ravel()
+    return powers.reshape(2, -1) / across, first, in_space.second.ravel()

@@ -76,7 +76,7 @@ class LocalMeasurements(Method):
         region: Any = None,
     ) -> None:
         super().__init__(model, known)
-        if model.basis.dimension > 2 or not continuum.has_laplacian(model):
+        if model.basis.dimension > 2 or not model.derived(continuum.has_laplacian):
             raise InputError(
                 'method = "local_measurements" is for diffusion on one or two axes. '
                 'Use "likelihood".'

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,15 @@ from ...design import Design
 from ...errors import InputError
 from ...model import Model
 from ...readings import Readings
-from .increments import Grid, Increment, classes, shared
+from .increments import Grid, Increment
 from .method import Answer, PointMethod, each
-from .moments import Expectation, Moment, Record, Search, Walls, covariances
+from .moments import Expectation, Layout, Moment, Record, Search, Walls, covariances
 from .scaling import Comparison
 
 LEAST_INCREMENTS = 16
 # Diffusion may cross this share of the domain in a step, and the nearest images still suffice.
 _LONGEST_REACH = 0.25
+_LONGEST_KEPT_AXIS = 10**5
 
 
 @dataclass
@@ -82,16 +84,22 @@ class Matching(PointMethod):
                 f'method = "{self.name}" needs values at single points, and these are means over '
                 'a width. Use "sensors".'
             )
-        grids = [Grid(r.times, r.positions, by_duration=self.averages) for r in records]
+        grids = [self._layout(r) for r in records]
         return each(
             lambda values: self._answer(list(map(self._record, grids, values))),
             zip(*(record.values for record in records), strict=True),
         )
 
-    def _record(self, grid: Grid, values: Floats) -> Record:
+    def _layout(self, readings: Readings) -> Layout:
+        axes = readings.times, readings.positions
+        if max(map(len, axes)) > _LONGEST_KEPT_AXIS:
+            return Layout(*axes, self.walls, by_duration=self.averages)
+        return _kept_layout(*(axis.tobytes() for axis in axes), self.walls, self.averages)
+
+    def _record(self, grid: Layout, values: Floats) -> Record:
         # The first step from a flat start is smaller than the rest, which many places would show.
         is_flat = grid.space.size > 8 < grid.time.size and not np.ptp(values[0])
-        return Record(grid, self.walls, values, self.multiplier, start=int(is_flat))
+        return Record(grid, values, self.multiplier, start=int(is_flat))
 
     def _gathered(self, records: Sequence[Record], point: Floats | None) -> Equations:
         parts = [self.equations(record, point) for record in records]
@@ -122,8 +130,9 @@ class Matching(PointMethod):
         point, _ = search.solve(equations.moments, start, unweighted, highest, 0.1)
 
         equations = self._gathered(records, point)
-        moments, kurtosis = equations.moments, self._kurtosis(equations.moments, point)
-        comparisons = [Comparison.of(*pair, point, kurtosis) for pair in equations.tests]
+        moments, points = equations.moments, search.nudged(point)
+        kurtosis = self._kurtosis(moments, points)
+        comparisons = [Comparison.of(*pair, points, kurtosis) for pair in equations.tests]
         for comparison in comparisons:
             comparison.require()
         if point[1] >= highest:
@@ -135,7 +144,7 @@ class Matching(PointMethod):
         errors = kurtosis * covariances(moments, math.exp(point[1]))
         doubtful = max(comparisons, key=lambda comparison: comparison.doubt)
         errors += np.diag([(doubtful.doubt * m.power / 2 * (not m.slope)) ** 2 for m in moments])
-        point, spread = search.solve(moments, point, errors, highest, 1e-4)
+        point, spread = search.solve(moments, point, errors, highest, 3e-3)
 
         duration = float(sum(np.ptp(record.grid.time.coordinates) for record in records))
         results = self._results(search.nudged(point), duration)
@@ -156,12 +165,12 @@ class Matching(PointMethod):
     def require_moments(self, moments: Sequence[Moment]) -> None:
         """Refuse records that together leave something unidentified."""
 
-    def _kurtosis(self, moments: Sequence[Moment], point: Floats) -> float:
+    def _kurtosis(self, moments: Sequence[Moment], points: Floats) -> float:
         """What a varying sigma, or heavy tails, multiply all variances by."""
         if self.multiplier is not None:
             return 1.0
         first = moments[0]
-        kurtosis = first.kurtosis(point)
+        kurtosis = first.kurtosis(points)
         chance = 0 if self.averages else 5 * math.sqrt(8 / 3 / first.sums[0].sum())
         return kurtosis if kurtosis > 1 + chance else 1.0
 
@@ -198,8 +207,7 @@ class Matching(PointMethod):
         if self.multiplier is not None:
             return {}
         planned = self.planned(design)
-        grid = Grid(planned.times, planned.positions, by_duration=self.averages)
-        record = Expectation(grid, self.walls, planned.values, None)
+        record = Expectation(self._layout(planned), planned.values, None)
         record.point = self._true_point(design)
         try:
             variances = self._answer([record]).covariance.diagonal()
@@ -209,30 +217,34 @@ class Matching(PointMethod):
 
     def in_time(self, record: Record, increment: Increment, point: Floats | None) -> Moment:
         """At the places that move, and that the walls leave alone if most of them are so."""
-        increment = replace(increment, start=record.start)
+        moment = record.kept(increment, lambda: self._moving(record, increment))
+        if point is not None and self.boundary in ("dirichlet", "neumann"):
+            reach = math.sqrt(math.exp(point[1]) * increment.lag * record.grid.time.step)
+            is_near = moment.used & (record.grid.geometry(increment).clearances < reach)
+            if 0 < 2 * np.count_nonzero(is_near) < np.count_nonzero(moment.used):
+                return replace(moment, used=moment.used & ~is_near)
+        return moment
+
+    def _moving(self, record: Record, increment: Increment) -> Moment:
+        increment = increment._replace(start=record.start)
         record.add([increment])
         counts, squares = record.sums[increment][:2]
-        nodes = record.grid.space.nodes(*increment.in_space)
         used = counts > 0
-        if self.boundary == "dirichlet":
-            used &= ~(np.minimum(nodes, self.length - nodes) < 1e-6 * self.length).any(axis=1)
-            if counts.any() and not used.any():
+        if self.boundary == "dirichlet" and used.any():
+            used &= ~(record.grid.geometry(increment).clearances < 1e-6 * self.length)
+            if not used.any():
                 raise InputError(
                     "The data lie on the model's walls, where the field is zero. Give x in the "
                     "basis's frame, or use models.heat_on_line."
                 )
-        _require_enough(counts[used].sum(), "time")
-        if (still := used & (squares == 0)).any() and self.multiplier is None:
+        _require_enough(counts @ used, "time")
+        # Noise that depends on the field may vanish in places, but not in all.
+        still, used = used & (squares == 0), used & (squares > 0)
+        if not used.any() or (still.any() and self.multiplier is None):
             raise InputError(
-                f"The values at x = {nodes[still.argmax(), 0]:g} never change, as no field under "
-                "noise would do. Leave that sensor out."
+                f"The values at x = {record.grid.space.coordinates[still.argmax()]:g} never "
+                "change, as no field under noise would do. Leave that sensor out."
             )
-        used &= squares > 0
-        if point is not None and self.boundary in ("dirichlet", "neumann"):
-            reach = math.sqrt(math.exp(point[1]) * increment.lag * record.grid.time.step)
-            is_near = (np.minimum(nodes, self.length - nodes) < reach).any(axis=1)
-            if 2 * np.sum(used & is_near) < used.sum():
-                used &= ~is_near
         return Moment(record, increment, used)
 
     def temporal(
@@ -260,29 +272,18 @@ class Matching(PointMethod):
             raise InputError("The data are flat or straight along x, so they identify nothing.")
         tests = [(moments[-2], moments[-1])]
         if point is not None and len(orders) == 2:
-            first = Comparison.of(moments[0], moments[1], point, self._kurtosis(moments, point))
+            points = point[None]
+            first = Comparison.of(moments[0], moments[1], points, self._kurtosis(moments, points))
             if first.score < 2.5:
                 return Equations(moments[:1], tests)
             if first.misfit < -0.2:
                 tests.append((moments[0], moments[1]))
         return Equations([moments[-2]], tests)
 
-    def neighbours(self, record: Record, lag: int) -> tuple[float, float]:
-        """The correlation of neighbours' changes over a lag, and the diffusivity that gives it."""
-        record.add(Increment(lag, order, start=record.start) for order in (0, 1))
-        single, double = (self.in_time(record, Increment(lag, order), None) for order in (0, 1))
-        own, joint = (
-            record.sums[m.increment][1] / record.sums[m.increment][0] for m in (single, double)
-        )
-        left, right, joint = own[:-1][double.used], own[1:][double.used], joint[double.used]
-        correlation = float(np.mean((left + right - joint) / (2 * np.sqrt(left * right))))
-        gaps = np.diff(record.grid.space.coordinates)[double.used]
-        gaps, shares = classes(gaps, np.ones(len(gaps)))
-        spreads = np.geomspace(gaps[0] ** 2 / 30, 1e8 * gaps[-1] ** 2, 64)[:, None]
-        expected = shared(spreads, gaps) / shared(spreads, 0 * gaps) @ shares
-        is_seen = correlation > 3 / math.sqrt(double.sums[0].sum())
-        spread = np.interp(correlation * is_seen, expected, np.log(spreads[:, 0]))
-        return correlation * is_seen, math.exp(spread) / (lag * record.grid.time.step)
+
+@lru_cache(maxsize=4)
+def _kept_layout(times: bytes, positions: bytes, walls: Walls, by_duration: bool) -> Layout:
+    return Layout(np.frombuffer(times), np.frombuffer(positions), walls, by_duration=by_duration)
 
 
 def _require_enough(count: float, axis: str) -> None:

@@ -94,7 +94,7 @@ class PointMethod(Method):
                 f'method = "{self.name}" is for white noise (gamma = 0) on one axis. For other '
                 'models use "likelihood" or "local_measurements".'
             )
-        if not continuum.has_laplacian(model):
+        if not model.derived(continuum.has_laplacian):
             raise InputError(
                 f'method = "{self.name}" needs a term `diffusivity` that multiplies the Laplacian, '
                 'as in models.heat. For other models use "likelihood".'

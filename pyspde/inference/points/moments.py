@@ -5,18 +5,22 @@ weights the field by exp(ratio x / 2), as in models.bibinger_trabs.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ...arrays import Floats, Mask
 from ...errors import InputError
-from ..fit import NOT_CONVERGED, inverted
+from ..fit import NOT_CONVERGED
 from .increments import Grid, Increment, differences, shared
 
+T = TypeVar("T")
 _NUDGE, _MOST_STEPS = 1e-6, 40
+_PAIRS = {count: np.triu_indices(count) for count in (1, 2, 3)}
 
 
 @dataclass(frozen=True)
@@ -27,66 +31,102 @@ class Walls:
     length: float
     lacks_constant: bool
 
-    def shared(self, spread: Floats, x: Floats, y: Floats) -> Floats:
-        """As on the line, with the nearest images."""
+    def images(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Distances from x to y and to its nearest images, along a new axis, and their signs."""
         gap, length = abs(x - y), self.length
-        if np.isnan(gap).any():
-            gap = np.zeros_like(gap)
-        elif self.boundary == "periodic":
-            images = shared(spread[..., None], np.stack([gap, length - gap, length + gap], -1))
-            return np.asarray(images.sum(axis=-1) - self.lacks_constant * spread / length)
-        elif self.boundary != "line":
-            sign = 1.0 if self.boundary == "neumann" else -1.0
-            images = shared(spread[..., None], np.stack([gap, x + y, 2 * length - x - y], -1))
-            return np.asarray(images @ [1, sign, sign] - self.lacks_constant * spread / length)
-        return shared(spread, gap) - self.lacks_constant * spread / length
+        if self.boundary == "line" or np.isnan(gap).any():
+            return np.nan_to_num(gap)[..., None], np.ones(1)
+        if self.boundary == "periodic":
+            return np.stack([gap, length - gap, length + gap], -1), np.ones(3)
+        sign = 1.0 if self.boundary == "neumann" else -1.0
+        return np.stack([gap, x + y, 2 * length - x - y], -1), np.array([1, sign, sign])
+
+
+class Geometry:
+    """What the means of one difference in space depend on. Arrays are (place, pair of nodes)."""
+
+    def __init__(self, nodes: Floats, walls: Walls) -> None:
+        one, other = _PAIRS[nodes.shape[1]]
+        factors, x, y = differences(nodes), nodes[:, one], nodes[:, other]
+        self.products = factors[:, one] * factors[:, other] * np.where(one == other, 1, 2)
+        self.middles, self.centres = np.nan_to_num(x + y) / 2, nodes.mean(axis=1)
+        self.variances = np.vecdot(self.products, x - y) / 4
+        self.clearances = np.minimum(nodes, walls.length - nodes).min(axis=1)
+        distances, self.signs = walls.images(x, y)
+        # On an even grid most distances recur, up to rounding.
+        unit = 1e-12 * (distances.max() or 1)
+        distinct, which = np.unique(np.rint(distances / unit), return_inverse=True)
+        self.distances, self.which = distinct * unit, which.reshape(distances.shape)
+        self.lost = walls.lacks_constant / walls.length
+
+    def shared(self, spreads: Floats) -> Floats:
+        """(spread, place, pair): `increments.shared`, between the walls."""
+        table = shared(spreads[:, None], self.distances)
+        between = table.take(self.which, axis=1).reshape(-1, len(self.signs)) @ self.signs
+        return between.reshape(-1, *self.products.shape) - self.lost * spreads[:, None, None]
+
+
+class Layout(Grid):
+    """A grid between walls, which replications share."""
+
+    def __init__(
+        self, times: Floats, positions: Floats, walls: Walls, *, by_duration: bool
+    ) -> None:
+        super().__init__(times, positions, by_duration=by_duration)
+        self.walls = walls
+        self._geometries: dict[tuple[int, int], Geometry] = {}
+
+    def geometry(self, increment: Increment) -> Geometry:
+        if (key := increment.in_space) not in self._geometries:
+            self._geometries[key] = Geometry(self.space.nodes(*key), self.walls)
+        return self._geometries[key]
+
+    def means(self, increment: Increment, points: Floats) -> Floats:
+        """(point, place): the mean of what is summed."""
+        geometry, ratios = self.geometry(increment), points[:, 2]
+        scales = np.exp(points[:, :1] - points[:, 1:2])
+        if not increment.lag:
+            return np.asarray(
+                scales * geometry.variances * np.exp(np.outer(ratios, geometry.centres))
+            )
+        diffusivities = np.exp(points[:, 1])
+        covariances = sum(
+            share / math.sqrt(length) * geometry.shared(length * diffusivities)
+            for length, share in zip(*self.steps(increment.lag), strict=True)
+        )
+        if ratios.any():
+            covariances *= np.exp(ratios[:, None, None] * geometry.middles)
+        return np.asarray(scales * np.einsum("ijk,jk->ij", covariances, geometry.products))
 
 
 class Record:
-    """One replication on a grid. The noise is sigma times `multiplier`(u), if there is one."""
+    """One replication. The noise is sigma times `multiplier`(u), if there is one.
+
+    Increments in time begin at frame `start`.
+    """
 
     def __init__(
         self,
-        grid: Grid,
-        walls: Walls,
+        grid: Layout,
         values: Floats,
         multiplier: Callable[[Floats], Floats] | None,
         start: int = 0,
     ) -> None:
-        # The first frame of increments in time.
-        self.start = start
-        self.grid, self.walls, self.values, self.multiplier = grid, walls, values, multiplier
+        self.grid, self.values, self.multiplier, self.start = grid, values, multiplier, start
         self.sums: dict[Increment, Floats] = {}
-        self._means: dict[tuple[Increment, bytes], Floats] = {}
+        self._kept: dict[Hashable, Any] = {}
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return cast(T, self._kept[key])
 
     def add(self, increments: Iterable[Increment]) -> None:
         if new := set(increments) - self.sums.keys():
             self.sums |= self.grid.sums(self.values, new, self.multiplier)
 
     def means(self, increment: Increment, points: Floats) -> Floats:
-        """(point, place): the mean of what is summed."""
-        key = increment, points.tobytes()
-        if key not in self._means:
-            self._means[key] = self._work_out_means(increment, points)
-        return self._means[key]
-
-    def _work_out_means(self, increment: Increment, points: Floats) -> Floats:
-        nodes = self.grid.space.nodes(*increment.in_space)
-        factors, (variance, diffusivity) = differences(nodes), np.exp(points[:, :2].T)
-        one, other = np.triu_indices(increment.order + 1)
-        x, y = nodes[:, one], nodes[:, other]
-        products = factors[:, one] * factors[:, other] * np.where(one == other, 1, 2)
-        ratios = points[:, 2, None, None]
-        if increment.lag:
-            lengths, shares = self.grid.steps(increment.lag)
-            spreads = np.multiply.outer(lengths, diffusivity)[..., None, None]
-            parts = (self.walls.shared(spread, x, y) for spread in spreads)
-            covariances = sum(s * p for s, p in zip(shares / np.sqrt(lengths), parts, strict=True))
-            weights = np.exp(ratios * np.nan_to_num(x + y) / 2)
-        else:
-            covariances, weights = (x - y) / 4, np.exp(ratios * nodes.mean(axis=1, keepdims=True))
-        means = np.vecdot(covariances * weights, products)
-        return np.asarray(means * (variance / diffusivity)[:, None])
+        return self.kept((increment, points.tobytes()), lambda: self.grid.means(increment, points))
 
 
 class Expectation(Record):
@@ -111,24 +151,24 @@ class Moment:
     power: int = 2
     slope: bool = False
 
-    @property
+    @cached_property
     def sums(self) -> Floats:
         return np.asarray(self.record.sums[self.increment][:, self.used])
 
-    @property
+    @cached_property
     def levels(self) -> Floats:
         """At each place, sums of the noise's local variance to the powers 0, 1, 2 and 4."""
         return self.sums[[0, 0, 0, 0] if self.record.multiplier is None else [0, 3, 4, 5]]
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         """For every place, with a mean of 1, or of 1 when multiplied by x."""
         counts = self.record.sums[self.increment][0] * self.used
         if not self.slope:
-            return np.asarray(counts / counts.mean())
-        x = self.record.grid.space.nodes(*self.increment.in_space).mean(axis=1)
-        centred = counts * (x - np.average(x, weights=counts))
-        return np.asarray(centred / np.mean(centred * x))
+            return np.asarray(counts * (len(counts) / counts.sum()))
+        x = self.record.grid.geometry(self.increment).centres
+        centred = counts * (x - x @ counts / counts.sum())
+        return np.asarray(centred * (len(x) / (centred @ x)))
 
     def residuals(self, points: Floats) -> Floats:
         means, sums = self.record.means(self.increment, points)[:, self.used], self.sums
@@ -138,13 +178,13 @@ class Moment:
         scaled = sums[1] / means if self.power == 2 else sums[2] / (3 * means**2)
         return np.asarray(np.log(scaled.sum(axis=1) / self.levels[self.power // 2].sum()))
 
-    def kurtosis(self, point: Floats) -> float:
+    def kurtosis(self, points: Floats) -> float:
         """Of the increments, over a normal's. It is above 1 if their variance varies."""
-        means = self.record.means(self.increment, point[None])[0, self.used]
+        means = self.record.means(self.increment, points)[0, self.used]
         counts, squares, fourths = self.sums[:3]
         return float(counts.sum() * np.sum(fourths / means**2) / np.sum(squares / means) ** 2 / 3)
 
-    @property
+    @cached_property
     def inflation(self) -> float:
         """What gaps, and noise that depends on the field, multiply the variance by."""
         grid, totals = self.record.grid, self.levels.sum(axis=1)
@@ -184,8 +224,11 @@ class Search:
 
     def nudged(self, point: Floats) -> Floats:
         """The point, and its neighbour along each free entry."""
-        points = point + np.vstack([np.zeros(3), np.diag(_NUDGE * self.units)[self.free]])
-        return self.settle(points)
+        return self.settle(point + self._nudges)
+
+    @cached_property
+    def _nudges(self) -> Floats:
+        return np.vstack([np.zeros(3), np.diag(_NUDGE * self.units)[self.free]])
 
     def slopes(self, rows: Floats) -> Floats:
         """From values at `nudged` points along the last axis, in `units`."""
@@ -205,19 +248,23 @@ class Search:
         """
         point, precision = start.copy(), np.linalg.inv(errors)
         for _ in range(_MOST_STEPS):
-            rows = np.array([moment.residuals(self.nudged(point)) for moment in moments])
+            points = self.nudged(point)
+            rows = np.array([moment.residuals(points) for moment in moments])
             slopes = self.slopes(rows)
-            (spread,), problems = inverted(
-                (slopes.T @ precision @ slopes)[None], "abc"[: sum(self.free)]
-            )
-            if problems or not np.isfinite(rows).all():
+            information = slopes.T @ precision @ slopes
+            if not np.linalg.det(information) > 1e-12 * information.diagonal().prod():
                 break
+            spread: Any = np.linalg.inv(information)
             step = -spread @ slopes.T @ precision @ rows[:, 0]
             before = point.copy()
             point[self.free] += step * self.units[self.free]
             if self.free[1]:
                 point[1] = min(point[1], highest)
             point = self.settle(point[None])[0]
-            if abs(step).max() < enough or before[1] == point[1] == highest:
+            # Every residual is linear in the log variance, so its step is exact.
+            if (
+                abs(step[int(self.free[0]) :]).max(initial=0) < enough
+                or before[1] == point[1] == highest
+            ):
                 return point, spread
         raise InputError(NOT_CONVERGED)

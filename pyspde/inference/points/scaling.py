@@ -27,10 +27,11 @@ class Comparison:
     stderr: float
 
     @classmethod
-    def of(cls, short: Moment, long: Moment, point: Floats, kurtosis: float) -> "Comparison":
-        misfit = float((long.residuals(point[None]) - short.residuals(point[None]))[0])
+    def of(cls, short: Moment, long: Moment, points: Floats, kurtosis: float) -> "Comparison":
+        """At the first of `points`."""
+        misfit = float(long.residuals(points)[0] - short.residuals(points)[0])
         contrast = np.array([-1, 1])
-        variance = contrast @ covariances([short, long], math.exp(point[1])) @ contrast
+        variance = contrast @ covariances([short, long], math.exp(points[0, 1])) @ contrast
         return cls(short, misfit, math.sqrt(kurtosis * max(variance, 1e-30)))
 
     @property

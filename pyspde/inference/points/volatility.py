@@ -1,12 +1,15 @@
 """Realised volatility, and the estimators built on it. In all of them sigma may vary in time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ...arrays import Floats
 from ...errors import InputError
 from ...model import Model
-from .increments import Increment
+from .increments import Increment, classes, shared
 from .matching import LEAST_INCREMENTS, Equations, Matching
 from .moments import Moment, Record
 
@@ -40,6 +43,23 @@ class RealisedVolatility(Matching):
                 "One place identifies only sigma**2 exp(advection x / diffusivity) / "
                 "sqrt(diffusivity). Give two or more places, or advection in `known`."
             )
+
+    def neighbours(self, record: Record, lag: int) -> tuple[float, float]:
+        """The correlation of neighbours' changes over a lag, and the diffusivity that gives it."""
+        record.add(Increment(lag, order, start=record.start) for order in (0, 1))
+        single, double = (self.in_time(record, Increment(lag, order), None) for order in (0, 1))
+        own, joint = (record.sums[moment.increment] for moment in (single, double))
+        own, joint, used = own[1] / own[0], joint[1] / joint[0], double.used
+        left, right = own[:-1][used], own[1:][used]
+        correlation = float(np.mean((left + right - joint[used]) / (2 * np.sqrt(left * right))))
+        correlation *= correlation > 3 / math.sqrt(double.sums[0].sum())
+        gaps, shares = np.array([record.grid.space.step]), np.ones(1)
+        if not record.grid.space.is_even:
+            gaps, shares = classes(np.diff(record.grid.space.coordinates)[used], 0 * left + 1)
+        logs = np.linspace(2 * math.log(gaps[0]) - 3.5, 2 * math.log(gaps[-1]) + 18, 200)
+        expected = shared(np.exp(logs)[:, None], gaps) @ shares * np.sqrt(np.pi / np.exp(logs))
+        spread = math.exp(np.interp(correlation, expected, logs))
+        return correlation, spread / (lag * record.grid.time.step)
 
 
 class LogLinear(RealisedVolatility):
@@ -78,6 +98,9 @@ class DoubleIncrements(RealisedVolatility):
         super().__init__(model, known)
         self.names = tuple(name for name in self.names if name in model.parameters)
 
+    def _joined(self, record: Record) -> tuple[int, float]:
+        return record.kept("joining", lambda: self._joining(record))
+
     def _joining(self, record: Record) -> tuple[int, float]:
         if record.grid.space.size < 2:
             raise InputError(
@@ -95,11 +118,11 @@ class DoubleIncrements(RealisedVolatility):
         return lag, found[1]
 
     def start(self, records: Sequence[Record]) -> float:
-        return self._joining(records[0])[1]
+        return self._joined(records[0])[1]
 
     def equations(self, record: Record, point: Floats | None) -> Equations:
         record.add(Increment(lag, order, start=record.start) for lag in (1, 2) for order in (0, 1))
-        lag, equations = self._joining(record)[0], super().equations(record, point)
+        lag, equations = self._joined(record)[0], super().equations(record, point)
         doubles = self.temporal(record, point, lag, order=1)
         equations.moments += doubles
         equations.tests.append(doubles)

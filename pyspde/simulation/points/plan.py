@@ -142,8 +142,9 @@ class PointPlan(Request):
             margin = _MARGIN * math.sqrt(diffusivity * memory) + self.width / 2
             self.origin = self.positions[0] - margin
             basis = Basis(self.positions[-1] + margin - self.origin, basis.modes, "dirichlet")
-        terms = {name: term for name, term in model.terms.items() if name in values}
-        return Model(basis, terms, nonnegative=model.nonnegative), values
+        plain = model.derived(_without_named_terms)
+        # The line's stand-in differs from run to run, and is not worth keeping.
+        return (plain if basis == plain.basis else Model(basis, plain.terms)), values
 
     def _cut_off(self, equation: Model, values: Mapping[str, Any]) -> int:
         """The modes to simulate. Sets the `_parts` of the drift that the other modes feel."""
@@ -153,11 +154,7 @@ class PointPlan(Request):
                 "Under white noise a field has values at points only on one axis. Use gamma > 0, "
                 "or replacement = false for the values of the model's modes alone."
             )
-        (length,), probe = basis.lengths, equation.on(basis.with_modes([8]))
-        parts = {
-            name: continuum.laplacian_parts(diagonal, probe.basis.eigenvalues)
-            for name, diagonal in probe.diagonals.items()
-        }
+        (length,), parts = basis.lengths, equation.derived(_laplacian_parts)
         if None in parts.values() or equation.hurst != 0.5:
             raise InputError(
                 "The modes beyond a cut-off can be replaced only under ordinary diffusion and "
@@ -294,6 +291,17 @@ class PointPlan(Request):
 
     def run(self, kind: Any, seed: int, first: int, count: int) -> Replications:
         return (PointRun if isinstance(self.modal, Plan) else StoredRun)(self, seed, first, count)
+
+
+def _without_named_terms(model: Model) -> Model:
+    terms = {name: t for name, t in model.terms.items() if name not in ("advection", "inertia")}
+    return Model(model.basis, terms, nonnegative=model.nonnegative)
+
+
+def _laplacian_parts(model: Model) -> dict[str, tuple[float, float] | None]:
+    probe = model.on(model.basis.with_modes([9]))
+    diagonals = probe.diagonals.items()
+    return {name: continuum.laplacian_parts(d, probe.basis.eigenvalues) for name, d in diagonals}
 
 
 _NO_DIFFUSION = (

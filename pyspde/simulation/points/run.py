@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _REMAINDER, _MEASUREMENT = (81,), (82,)
 # Values in a slice, which stay in the second-level cache between the step and the readout.
-_SLICE_VALUES = 2**15
+_SLICE_VALUES = 2**16
 
 
 class _Recorder:
