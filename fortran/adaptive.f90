@@ -14,8 +14,9 @@ module spde_adaptive
 
    integer(int64), parameter :: deepest = 40, whole = 2_int64**deepest, most_tries = 2_int64**23
    !> A clock holds whole steps, ticks of dt / `whole`, the level, the tries within this step, the
-   !> tries in all, and the phase.
+   !> tries in all, the phase, and the frames that have been summed.
    integer(int64), parameter :: steps = 1, ticks = 2, level = 3, tries = 4, work = 5, phase = 6
+   integer(int64), parameter :: tallied = 7
    !> While `probing`, steps only find a level, and are thrown away.
    integer(int64), parameter :: probing = 0, running = 1, failed = 2
    !> A step with this much excess is taken again. That is too rare to bias the noise.
@@ -26,20 +27,20 @@ contains
    !> Advance the replications of one pack to step `last`, for at most `budget` tries.
    !>
    !> `states` are (mode, [u, shock since the last frame, Brownian increment still to come], path).
+   !> With twelve more columns they also hold the `tally` of `add_frame`, for additive noise.
    !> `given`, if it has columns, holds each step's increment over the root of dt. Each `every`-th
    !> state and the `final` one go to `kept`, and their shocks to `shocks` if that has room.
    !> Python fills a level's table when asked, and sets its `floors`: the excess of its noise alone.
    subroutine run_pack(e, m, n, dt, last, final, every, budget, origins, clocks, streams, states, &
-                       given, places, kept, shocks, tables, floors, table, z, u, scratch)
+                       given, places, kept, shocks, tables, floors, table, z, u, scratch, tally)
       type(equation), intent(in) :: e
       integer(int64), intent(in) :: m, n, last, final, every, budget, places(:)
       real(real64), intent(in) :: dt, origins(:), given(:, :)
       integer(int64), intent(inout) :: clocks(:, :), streams(stream_size, size(origins))
-      real(real64), intent(inout) :: states(m, 3, size(origins))
-      real(real64), intent(inout), contiguous :: kept(:, :, :), shocks(:, :, :)
+      real(real64), intent(inout), contiguous :: states(:, :, :), kept(:, :, :), shocks(:, :, :)
       real(real64), intent(inout), volatile :: tables(m, columns, 0:deepest), floors(0:deepest)
       real(real64), intent(inout) :: table(n/m, m, columns), z(n/m, m, 2), u(n/m, m, 4)
-      real(real64), intent(inout) :: scratch(m, 2, n/m)
+      real(real64), intent(inout) :: scratch(m, 2, n/m), tally(n/m, m, size(states, 2) - 3)
       integer(int64), parameter :: shock = 3, summed = 4
       real(real64) :: lengths(n/m), excess(lanes)
       integer(int64) :: loaded(n/m), count, draws, try, path, now
@@ -53,6 +54,7 @@ contains
       do path = 1, count
          u(path, :, 1) = states(:, 1, path)
          u(path, :, summed) = states(:, 2, path)
+         tally(path, :, :) = states(:, 4:, path)
       end do
       loaded = -1
       lengths = 0
@@ -73,6 +75,7 @@ contains
                                  u(:, :, shock), excess)
          end if
          if (has_failed(e%terms)) exit
+         if (size(tally) > 0) call tally_frames()
          taken = .false.
          do path = 1, count
             if (active(path)) call judge(clocks(:, path), excess(path), floors(loaded(path)), &
@@ -83,6 +86,7 @@ contains
       do path = 1, count
          states(:, 1, path) = u(path, :, now)
          states(:, 2, path) = u(path, :, summed)
+         states(:, 4:, path) = tally(path, :, :)
       end do
    contains
       subroutine prepare(clock)
@@ -106,6 +110,24 @@ contains
                                + sqrt(1 - share/left)*scratch(:, 1, path)
       end subroutine prepare
 
+      !> The step has just found the drift at its start, which may be a frame.
+      subroutine tally_frames()
+         real(real64) :: is_frame(lanes), is_step(lanes)
+
+         is_frame = 0
+         is_step = 0
+         do path = 1, count
+            if (.not. active(path) .or. clocks(steps, path) /= clocks(tallied, path)*every) cycle
+            is_frame(path) = 1
+            is_step(path) = min(clocks(tallied, path), 1_int64)
+            clocks(tallied, path) = clocks(tallied, path) + 1
+         end do
+         if (n == m) is_frame = is_frame(1)
+         if (n == m) is_step = is_step(1)
+         if (any(is_frame > 0)) call add_frame(n/lanes, is_frame, is_step, u(:, :, now), &
+                                               e%stages(:n), tally)
+      end subroutine tally_frames
+
       subroutine commit()
          integer(int64) :: frame
 
@@ -120,7 +142,7 @@ contains
             end if
             if (size(shocks) > 0) u(path, :, summed) = table(path, :, 1)*u(path, :, summed) &
                                                        + u(path, :, shock)
-            if (clocks(ticks, path) > 0) cycle
+            if (clocks(ticks, path) > 0 .or. size(kept) == 0) cycle
             if (mod(clocks(steps, path), every) > 0 .and. clocks(steps, path) < final) cycle
             frame = (clocks(steps, path) + every - 1)/every + 1
             kept(:, frame, path) = u(path, places, now)
@@ -130,6 +152,41 @@ contains
          end do
       end subroutine commit
    end subroutine run_pack
+
+   !> `tally` holds the last frame's u and drift N, and then the sums of the products of
+   !> [change in u, u, N, change in N], in the order (1,1), (1,2), ..., (2,2), ...
+   pure subroutine add_frame(rows, is_frame, is_step, u, drift, tally)
+      integer(int64), intent(in) :: rows
+      real(real64), intent(in) :: is_frame(lanes), is_step(lanes)
+      real(real64), intent(in) :: u(lanes, rows), drift(lanes, rows)
+      real(real64), intent(inout) :: tally(lanes, rows, 12)
+      real(real64) :: a, b, c, d, x, y
+      integer(int64) :: row, l
+
+      do row = 1, rows
+         !$omp simd private(a, b, c, d, x, y)
+         do l = 1, lanes
+            x = merge(u(l, row), tally(l, row, 1), is_frame(l) > 0)
+            y = merge(drift(l, row), tally(l, row, 2), is_frame(l) > 0)
+            a = is_step(l)*(x - tally(l, row, 1))
+            b = is_step(l)*tally(l, row, 1)
+            c = is_step(l)*tally(l, row, 2)
+            d = is_step(l)*(y - tally(l, row, 2))
+            tally(l, row, 1) = x
+            tally(l, row, 2) = y
+            tally(l, row, 3) = tally(l, row, 3) + a*a
+            tally(l, row, 4) = tally(l, row, 4) + a*b
+            tally(l, row, 5) = tally(l, row, 5) + a*c
+            tally(l, row, 6) = tally(l, row, 6) + a*d
+            tally(l, row, 7) = tally(l, row, 7) + b*b
+            tally(l, row, 8) = tally(l, row, 8) + b*c
+            tally(l, row, 9) = tally(l, row, 9) + b*d
+            tally(l, row, 10) = tally(l, row, 10) + c*c
+            tally(l, row, 11) = tally(l, row, 11) + c*d
+            tally(l, row, 12) = tally(l, row, 12) + d*d
+         end do
+      end do
+   end subroutine add_frame
 
    pure subroutine interleave(m, draws, lines, packed)
       integer(int64), intent(in) :: m, draws

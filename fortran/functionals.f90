@@ -1,41 +1,72 @@
 !> Sums over stored paths whose modes do not interact, in one pass.
 module spde_functionals
    use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_random, only: lanes
    implicit none (type, external)
    private
    public :: add_trajectory, add_windows
 
 contains
 
-   !> With e the running trapezoid sum of u**2 and c the running sum of e, the columns of `sums`,
-   !> which start at zero, end as e, c, and the sums over steps i of i e, e e, e u**2 and, with the
-   !> values before the step, of c, c c, u**2 c and u**2 c c.
-   pure subroutine add_trajectory(n, steps, u, sums)
-      integer(int64), intent(in) :: n, steps
-      real(real64), intent(in) :: u(n, 0:steps)
-      real(real64), intent(inout) :: sums(n, 9)
-      real(real64) :: before, after, e, c
-      integer(int64) :: i, k
+   !> With e the running trapezoid sum of u**2 and c the running sum of e, the columns of `sums` are
+   !> e, c, and the sums over steps i of i e, e e, e u**2 and, with the values before the step, of
+   !> c, c c, u**2 c, u**2 c c, u du and du du. `taken` steps have led to `last`.
+   pure subroutine add_trajectory(n, steps, taken, u, last, sums)
+      integer(int64), intent(in) :: n, steps, taken
+      real(real64), intent(in) :: u(n, steps)
+      real(real64), intent(inout) :: last(n), sums(n, 11)
+      real(real64) :: s(lanes, 11), tail(lanes, 0:lanes)
+      integer(int64) :: first, m, whole, i
 
-      do i = 1, steps
-         !$omp simd private(before, after, e, c)
-         do k = 1, n
-            before = u(k, i - 1)**2
-            after = u(k, i)**2
-            e = sums(k, 1) + (before + after)/2
-            c = sums(k, 2)
-            sums(k, 1) = e
-            sums(k, 2) = c + e
-            sums(k, 3) = sums(k, 3) + real(i, real64)*e
-            sums(k, 4) = sums(k, 4) + e*e
-            sums(k, 5) = sums(k, 5) + e*after
-            sums(k, 6) = sums(k, 6) + c
-            sums(k, 7) = sums(k, 7) + c*c
-            sums(k, 8) = sums(k, 8) + before*c
-            sums(k, 9) = sums(k, 9) + before*c*c
+      ! A last vector of modes runs on into the next frame, and its spare lanes are dropped.
+      do first = 0, n - 1, lanes
+         m = min(lanes, n - first)
+         whole = max(0_int64, steps - (lanes - m + n - 1)/n)
+         s = 0
+         s(:m, :) = sums(first + 1:first + m, :)
+         tail = 0
+         tail(:m, 0) = last(first + 1:first + m)
+         do i = whole + 1, steps
+            tail(:m, i - whole) = u(first + 1:first + m, i)
          end do
+         if (whole > 0) call add_lanes(n, first, whole, taken, u, tail(:, 0), s)
+         call add_lanes(lanes, 0_int64, steps - whole, taken + whole, tail(:, 1:), tail(:, 0), s)
+         sums(first + 1:first + m, :) = s(:m, :)
+         last(first + 1:first + m) = tail(:m, 0)
       end do
    end subroutine add_trajectory
+
+   pure subroutine add_lanes(n, first, steps, taken, u, old, s)
+      integer(int64), intent(in) :: n, first, steps, taken
+      real(real64), intent(in) :: u(n*(steps - 1) + first + lanes)
+      real(real64), intent(inout) :: old(lanes), s(lanes, 11)
+      real(real64) :: new, before, du, e, c, time
+      integer(int64) :: i, k
+
+      do i = 0, steps - 1
+         time = real(taken + i + 1, real64)
+         !$omp simd private(new, before, du, e, c)
+         do k = 1, lanes
+            new = u(n*i + first + k)
+            before = old(k)**2
+            du = new - old(k)
+            e = s(k, 1) + (before + new**2)/2
+            c = s(k, 2)
+            s(k, 1) = e
+            s(k, 2) = c + e
+            s(k, 3) = s(k, 3) + time*e
+            s(k, 4) = s(k, 4) + e*e
+            s(k, 5) = s(k, 5) + e*new**2
+            s(k, 6) = s(k, 6) + c
+            s(k, 7) = s(k, 7) + c*c
+            s(k, 8) = s(k, 8) + before*c
+            s(k, 9) = s(k, 9) + before*c*c
+            s(k, 10) = s(k, 10) + old(k)*du
+            s(k, 11) = s(k, 11) + du*du
+            old(k) = new
+         end do
+      end do
+   end subroutine add_lanes
 
    !> Add [x u, x du, du du] to each step's window, where x = u. Given `cutoffs`, x is instead 1/u,
    !> or 1/cutoff where |u| <= cutoff, and the last sum is x x.

@@ -10,7 +10,7 @@ module kernels
    public :: sum_trajectory, sum_windows
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
-   public :: drift_of_rows, transform_rows, integrate
+   public :: drift_of_rows, transform_rows, weigh_rows, integrate
 
 contains
 
@@ -114,7 +114,7 @@ contains
    end subroutine advance
 
    !> `run_diagonal` for each state. `change`, `spread` and `given` serve all paths, or have a part
-   !> for each. `work` has n + 1024 values.
+   !> for each. `work` has n + `piece` values.
    subroutine advance_diagonal(change, spread, given, substeps, noisy, steps, start, window, &
                                states, streams, places, scales, kept, sums, work, n, nc, pc, &
                                nd, pd, ng, pg, paths, ns, nm, nk, windows, nw)
@@ -200,17 +200,17 @@ contains
       call fold_frames(cells, modes, n, steps, frames, spreads, scales, stream, classes)
    end subroutine fold_modes
 
-   subroutine transform_classes(classes, sines, places, weights, nodes, values, n, steps, width, &
-                                groups, points, nw)
+   subroutine transform_classes(classes, radices, slots, roots, sines, nodes, weights, x, y, &
+                                values, n, steps, nr, ns, nc, cells, points, nw)
       use spde_points, only: transform_frames
-      integer(int64), intent(in) :: n, steps, width, groups, points, nw
-      real(real64), intent(in) :: classes(n, steps), sines(width, n, groups), weights(points)
-      integer(int64), intent(in) :: places(points)
-      real(real64), intent(inout) :: nodes(nw), values(points, steps)
+      integer(int64), intent(in) :: n, steps, nr, ns, nc, cells, points, nw
+      real(real64), intent(in) :: classes(n, steps), roots(nc), sines(cells), weights(points)
+      integer(int64), intent(in) :: radices(nr), slots(ns), nodes(points)
+      real(real64), intent(inout) :: x(nw), y(nw), values(points, steps)
       !f2py threadsafe
 
-      call transform_frames(n, groups, points, steps, classes, sines, places, weights, nodes, &
-                            values)
+      call transform_frames(cells, n, points, steps, classes, radices, slots, roots, sines, &
+                            nodes, weights, x, y, values)
    end subroutine transform_classes
 
    subroutine sum_increments(lag, offsets, values, levels, factors, scales, shares, squares, sums, &
@@ -226,16 +226,16 @@ contains
                           squares, sums)
    end subroutine sum_increments
 
-   subroutine sum_trajectory(frames, sums, n, length, paths)
+   subroutine sum_trajectory(frames, taken, last, sums, n, length, paths)
       use spde_functionals, only: add_trajectory
-      integer(int64), intent(in) :: n, length, paths
+      integer(int64), intent(in) :: n, length, paths, taken
       real(real64), intent(in) :: frames(n, length, paths)
-      real(real64), intent(inout) :: sums(n, 9, paths)
+      real(real64), intent(inout) :: last(n, paths), sums(n, 11, paths)
       !f2py threadsafe
       integer(int64) :: path
 
       do path = 1, paths
-         call add_trajectory(n, length - 1, frames(:, :, path), sums(:, :, path))
+         call add_trajectory(n, length, taken, frames(:, :, path), last(:, path), sums(:, :, path))
       end do
    end subroutine sum_trajectory
 
@@ -326,21 +326,55 @@ contains
       end do
    end subroutine transform_rows
 
+   !> Multiply the field of each row by `factors`, which have a column for each pack. The rows are
+   !> first multiplied by `before`, and at the end divided by it.
+   subroutine weigh_rows(integers, reals, places, before, factors, rows, values, work, ni, nr, &
+                         nm, count, points, packs, n)
+      use spde_drift, only: drift, read_drift
+      use spde_rows, only: pack_rows, unpack_rows
+      use spde_tape, only: tape
+      use spde_transform, only: to_grid, to_modes
+      integer(int64), intent(in) :: ni, nr, nm, count, points, packs, n, places(nm)
+      integer(int64), intent(in), target :: integers(ni)
+      real(real64), intent(inout), target :: reals(nr)
+      real(real64), intent(in) :: before(n), factors(points, packs)
+      real(real64), intent(inout) :: rows(nm, count), values(points), work(n, 2)
+      !f2py threadsafe
+      type(tape) :: source
+      type(drift) :: terms
+      integer(int64) :: pack, first, last
+
+      source = tape(integers, reals)
+      call read_drift(source, terms)
+      work(:, 2) = 1/before
+      do pack = 1, packs
+         first = (pack - 1)*terms%pack + 1
+         last = min(pack*terms%pack, count)
+         call pack_rows(terms%pack, n, places, rows(:, first:last), work(:, 1))
+         work(:, 1) = work(:, 1)*before
+         call to_grid(terms%inputs(1), work(:, 1), values)
+         values = values*factors(:, pack)
+         call to_modes(terms%outputs(1), values, work(:, 1), .false.)
+         work(:, 1) = work(:, 1)*work(:, 2)
+         call unpack_rows(terms%pack, n, places, work(:, 1), rows(:, first:last))
+      end do
+   end subroutine weigh_rows
+
    !> See `run_pack`. `schedule` is [last, final, every, budget].
    subroutine integrate(integers, reals, dt, schedule, origins, clocks, streams, states, given, &
                         places, kept, shocks, tables, floors, work, ni, nr, paths, nc, ns, m, &
-                        ng, nm, nk, nz, nt, levels, n)
+                        ng, nm, nk, nz, nt, levels, n, nv)
       use spde_adaptive, only: run_pack
       use spde_field_step, only: equation, read_equation
       use spde_tape, only: tape
-      integer(int64), intent(in) :: ni, nr, paths, nc, ns, m, ng, nm, nk, nz, nt, levels, n
+      integer(int64), intent(in) :: ni, nr, paths, nc, ns, m, ng, nm, nk, nz, nt, levels, n, nv
       integer(int64), intent(in) :: schedule(4), places(nm)
       integer(int64), intent(in), target :: integers(ni)
       real(real64), intent(inout), target :: reals(nr)
       real(real64), intent(in) :: dt, origins(paths), given(m, ng)
       integer(int64), intent(inout) :: clocks(nc, paths), streams(ns, paths)
-      real(real64), intent(inout) :: states(m, 3, paths), kept(nm, nk, paths)
-      real(real64), intent(inout) :: shocks(nm, nz, paths), tables(nt), floors(levels), work(n, 13)
+      real(real64), intent(inout) :: states(m, nv, paths), kept(nm, nk, paths)
+      real(real64), intent(inout) :: shocks(nm, nz, paths), tables(nt), floors(levels), work(n, 25)
       !f2py threadsafe
       type(tape) :: source
       type(equation) :: e
@@ -354,7 +388,7 @@ contains
                        origins(first:last), clocks(:, first:last), streams(:, first:last), &
                        states(:, :, first:last), given, places, kept(:, :, first:last), &
                        shocks(:, :, first:last), tables, floors, work(:, 1:5), work(:, 6:7), &
-                       work(:, 8:11), work(:, 12:13))
+                       work(:, 8:11), work(:, 12:13), work(:, 14:))
       end do
    end subroutine integrate
 

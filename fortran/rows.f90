@@ -8,19 +8,23 @@ module spde_rows
 contains
 
    pure subroutine pack_rows(pack, n, places, rows, state)
-      integer(int64), intent(in) :: pack, n, places(:)
+      integer(int64), intent(in) :: pack, n
+      integer(int64), intent(in), contiguous :: places(:)
       real(real64), intent(in), contiguous :: rows(:, :)
       real(real64), intent(out) :: state(pack, n/pack)
-      integer(int64) :: row
+      integer(int64) :: row, k
 
       state = 0
       do row = 1, size(rows, 2)
-         state(row, places) = rows(:, row)
+         do k = 1, size(places)
+            state(row, places(k)) = rows(k, row)
+         end do
       end do
    end subroutine pack_rows
 
    pure subroutine unpack_rows(pack, n, places, state, rows)
-      integer(int64), intent(in) :: pack, n, places(:)
+      integer(int64), intent(in) :: pack, n
+      integer(int64), intent(in), contiguous :: places(:)
       real(real64), intent(in) :: state(pack, n/pack)
       real(real64), intent(out), contiguous :: rows(:, :)
       integer(int64) :: row

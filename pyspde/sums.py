@@ -188,3 +188,19 @@ class Regression:
             sums.steps,
             sums.counts,
         )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """For a drift with one term N that is not diagonal, over `count` steps of one `length`.
+
+    `pairs` are (replication, pair, mode): sums of products of [change in u, u, N, change in N].
+    """
+
+    pairs: Floats
+    length: float
+    count: float
+
+    def pooled(self, paths: int) -> "Tally":
+        pairs = self.pairs.reshape(-1, paths, *self.pairs.shape[1:]).sum(axis=1)
+        return Tally(pairs, self.length, self.count * paths)

@@ -13,16 +13,15 @@ import numpy as np
 from scipy.special import exprel
 
 from .. import checks
-from .._kernels import kernels
 from ..arrays import Floats
 from ..design import Design
 from ..model import Model
-from ..path import Frames
 from ..sums import Regression, Sums
+from ..trajectories import Trajectories
 from . import first_order, ito
 from .fit import Estimates, Fit
 from .method import FORMS, Method, constant_parameters
-from .records import as_frames, frame_sums, require_even_design
+from .records import as_frames, require_even_design
 
 _ROUNDS, _NUDGE, _SETTLED = 40, 1e-5, 1e-4
 
@@ -55,14 +54,18 @@ class Trajectory(Method):
         self.noise = model.spectrum(known) ** 2
 
     def __call__(self, data: Any) -> Fit:
-        return self.as_fit(self.batch(as_frames(self.model, data, self.name)))
+        return self.as_fit(self.batch(Trajectories.of(as_frames(self.model, data, self.name))))
 
     def keeps(self, design: Design) -> str:
         require_even_design(design, self.name)
-        return "frames"
+        return "trajectories"
 
-    def batch(self, kept: Frames) -> Estimates:
-        sums = frame_sums(self.model, kept)
+    def batch(self, kept: Trajectories) -> Estimates:
+        squares = kept.totals[:, 0] + (kept.first**2 - kept.last**2) / 2
+        products = np.concatenate([squares[:, None], kept.totals[:, -2:]], axis=1)[:, None]
+        steps, counts = np.array([[kept.step], [kept.count]])
+        sums = Sums(self.model, steps, counts, products, True, steps, kept.first**2)
+        sums = sums.pooled(kept.paths)
         if self.is_corrected:
             everything = np.ones(self.model.basis.size, bool)
             result = first_order.fit(sums, everything, everything, self.known)
@@ -110,8 +113,8 @@ class Trajectory(Method):
         return {self.parameter: np.sqrt(variance / design.paths)}
 
     def cost(self, design: Design) -> tuple[float, float]:
-        values = design.paths * (design.frames + 1) * self.model.basis.size
-        return 1e-4 + 2e-9 * values, 16 * values
+        size = design.paths * self.model.basis.size
+        return 1e-5 + size * (1e-6 + 1e-9 * design.frames), 1000 * size
 
 
 @dataclass
@@ -119,20 +122,18 @@ class _Equations:
     """The estimating equations for the drift and for sigma, with time counted in steps."""
 
     method: Trajectory
-    frames: Frames
+    kept: Trajectories
     sums: Sums
     pilot: Floats
 
     def __post_init__(self) -> None:
-        paths = self.frames.coefficients
-        self.step, self.count = float(self.sums.steps[0]), paths.shape[1] - 1
-        totals = np.zeros((len(paths), 9, paths.shape[2]))
-        kernels.sum_trajectory(paths.T, totals.T)
-        _, y, x, z, ends, c, cc, uc, ucc = totals.swapaxes(0, 1)
-        squares = totals[:, 0] + (paths[:, 0] ** 2 - paths[:, -1] ** 2) / 2
+        kept = self.kept
+        self.step, self.count = kept.step, kept.count
+        e, y, x, z, ends, c, cc, uc, ucc, _, _ = kept.totals.swapaxes(0, 1)
+        squares = e + (kept.first**2 - kept.last**2) / 2
         # Each step's martingale increment enters with the weight y - c.
         parts = [
-            paths[:, 0] ** 2 * y - ends,
+            kept.first**2 * y - ends,
             x,
             y,
             z,
@@ -140,7 +141,7 @@ class _Equations:
             self.count * y * y - 2 * y * c + cc,
             squares * y * y - 2 * y * uc + ucc,
         ]
-        pooled = np.array(parts).reshape(len(parts), len(self.pilot), self.frames.paths, -1).sum(2)
+        pooled = np.array(parts).reshape(len(parts), len(self.pilot), kept.paths, -1).sum(2)
         self.boundary, self.x, self.y, self.z, self.w, self.ww, self.wwu = pooled
         self.weights = self.method.mode_weights(self.pilot, self.step * self.count)
 

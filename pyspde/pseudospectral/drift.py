@@ -185,6 +185,16 @@ class Cells:
         self._transform(1 + nonnegative, rows, values)
         return rows
 
+    def weigh(self, rows: Floats, before: Floats, factors: Floats) -> None:
+        """In place: times `before`, times `factors` on the cells, and over `before`."""
+        grid, tape = self.grid, self.tape
+        spread = grid.spread(before)
+        spread = np.repeat(np.where(spread > 0, spread, 1), grid.pack)
+        values, work = aligned_zeros(grid.size), aligned_zeros(2, grid.state_size)
+        kernels.weigh_rows(
+            tape.integers, tape.reals, self._places, spread, factors.T, rows.T, values, work.T
+        )
+
     def points(self, values: Floats) -> Floats:
         """A view of the values as (pack, point, row within the pack)."""
         grid = self.grid

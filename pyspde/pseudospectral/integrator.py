@@ -71,11 +71,11 @@ class Walkers:
     origins: Floats
 
     @classmethod
-    def at(cls, model: Model, rows: Floats, streams: Ints, times: Floats | float = 0.0) -> Self:
+    def at(cls, model: Model, rows: Floats, streams: Ints, *, tally: bool = False) -> Self:
         grid = model.derived(dealiased)
-        states = np.zeros((len(rows), 3, grid.room))
+        states = np.zeros((len(rows), 15 if tally else 3, grid.room))
         states[:, 0] = grid.spread(rows)
-        return cls(states, streams, np.zeros((len(rows), 6), np.int64), np.zeros(len(rows)) + times)
+        return cls(states, streams, np.zeros((len(rows), 7), np.int64), np.zeros(len(rows)))
 
     def __getitem__(self, rows: Ints | slice) -> "Walkers":
         return Walkers(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -86,6 +86,10 @@ class Walkers:
 
     def coefficients(self, model: Model) -> Floats:
         return self.states[:, 0].take(model.basis.places, axis=1)
+
+    def tally(self, model: Model) -> Floats:
+        """(row, column, mode): see `add_frame`. The frame at the end is not yet in it."""
+        return self.states[:, 3:].take(model.basis.places, axis=2)
 
     @property
     def failed(self) -> Mask:
@@ -153,7 +157,7 @@ class Integrator:
         tape.finish()
         self._tables = np.zeros((_LEVELS, _COLUMNS, grid.room))
         self._floors = np.full(_LEVELS, -1.0)
-        self._work = aligned_zeros(13, grid.state_size)
+        self._work = aligned_zeros(25, grid.state_size)
 
     def _tabulate(self, level: int) -> None:
         step = self.dt / 2**level

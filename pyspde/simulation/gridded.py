@@ -16,6 +16,7 @@ from ..path import Frames, Path
 from ..pseudospectral.drift import Cells, Drift, Extra
 from ..pseudospectral.grid import dealiased
 from ..pseudospectral.integrator import SCHEMES, Integrator, Walkers, step_seconds
+from ..sums import Tally
 from .plan import Request
 from .run import Replications
 
@@ -108,8 +109,8 @@ class GridPlan(Request):
         return extra
 
     def run(self, kind: Any, seed: int, first: int, count: int) -> "GridRun":
-        """With `kind` "field", frames have all the simulated modes."""
-        return GridRun(self, seed, first, count, whole=kind == "field")
+        """With `kind` "field", frames have all the simulated modes. A "tally" has no frames."""
+        return (TallyRun if kind == "tally" else GridRun)(self, seed, first, count, kind)
 
     @property
     def seconds(self) -> float:
@@ -132,15 +133,16 @@ def nonnegative(cells: Cells, coefficients: Floats) -> Floats:
 
 
 class GridRun(Replications):
-    def __init__(self, plan: GridPlan, seed: int, first: int, count: int, *, whole: bool) -> None:
+    def __init__(self, plan: GridPlan, seed: int, first: int, count: int, kind: Any) -> None:
         self.plan, self.integrator = plan, plan.integrator()
-        self.basis = plan.model.basis if whole else plan.observer.basis
+        self.basis = plan.model.basis if kind == "field" else plan.observer.basis
         self.observed = plan.model.basis.locate(self.basis)
         self.complete = self.basis == plan.model.basis
         start = np.tile(plan.mean, (count, 1))
-        self.walkers = Walkers.at(plan.model, start, noise.streams(seed, first, count))
-        self.frames = np.zeros((count, plan.frames + 1, self.basis.size))
-        self.frames[:, 0] = start.take(self.observed, axis=1)
+        streams, is_tally = noise.streams(seed, first, count), kind == "tally"
+        self.walkers = Walkers.at(plan.model, start, streams, tally=is_tally)
+        self.frames = np.zeros((count, 0 if is_tally else plan.frames + 1, self.basis.size))
+        self.frames[:, :1] = start.take(self.observed, axis=1)[:, None]
         self.squares = np.zeros_like(start)
         self.arrays = {**vars(self.walkers), "frames": self.frames, "squares": self.squares}
         self.given: Floats | None = None
@@ -195,5 +197,22 @@ class GridRun(Replications):
             kind = PositivePath if plan.is_positive and plan.scheme != "euler" else CellPath
         return kind(self.basis, plan.times(), self.frames[row], complete=self.complete)
 
-    def kept(self) -> Frames:
+    def kept(self) -> Any:
         return Frames(self.plan.times(), self.frames, self.complete)
+
+
+class TallyRun(GridRun):
+    """For additive noise, one term that is not diagonal, whole frames and no hidden modes."""
+
+    def kept(self) -> Tally:
+        plan, model = self.plan, self.plan.model
+        tally, u = self.walkers.tally(model), self.walkers.coefficients(model)
+        last = self.integrator.drift(u, np.full(len(u), plan.dt * plan.steps))
+        series = np.stack([u - tally[:, 0], tally[:, 0], tally[:, 1], last - tally[:, 1]], axis=1)
+        first, second = np.triu_indices(4)
+        # The kernel's N has its factor in it.
+        (name,) = model.factors(plan.values).keys() - model.diagonals.keys()
+        factors = np.repeat([1, model.factors(plan.values)[name]], 2)
+        pairs = tally[:, 2:] + series[:, first] * series[:, second]
+        pairs = np.ascontiguousarray(pairs / (factors[first] * factors[second])[:, None])
+        return Tally(pairs, plan.dt * plan.every, plan.frames)

@@ -26,6 +26,7 @@ from .steppers import (
     TransformStepper,
     square_root,
 )
+from .trajectory_run import TrajectoryRun
 
 TOLERANCE = 1e-4
 MOST_STEPS = 10**13
@@ -176,6 +177,8 @@ class Plan(Request):
         """Replications that keep their "path" or "frames", "sums", "totals" or `Windows`."""
         if isinstance(kind, Windows):
             return SumsRun(self, seed, first, count, kind.frames)
+        if kind == "trajectories":
+            return TrajectoryRun(self, seed, first, count)
         if kind == "totals" and self.euler_totals:
             return TotalsRun(self, seed, first, count)
         return (PathRun if kind in ("path", "frames") else SumsRun)(self, seed, first, count)

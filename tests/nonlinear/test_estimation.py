@@ -146,3 +146,19 @@ def test_what_does_not_apply_is_refused_by_name():
         pyspde.estimate(burgers(8), path, method="full_field")
     with pytest.raises(pyspde.InputError, match="do not change"):
         pyspde.estimate(burgers(8), Path(path.basis, path.times, 0 * path.coefficients))
+
+
+@pytest.mark.parametrize(
+    ("model", "values"),
+    [
+        (allen_cahn(12), {"diffusivity": 0.1, "rate": 2, "sigma": 0.5}),
+        (models.navier_stokes(Basis((6, 7), (5, 6), "periodic")), FLUID),
+    ],
+)
+def test_running_sums_give_the_fit_of_the_path(model, values):
+    settings = {"dt": 5e-4, "steps": 900, "every": 3, "paths": 2}
+    case = Experiment(model, values, seed=1, simulate=settings, estimate={})
+    assert case.keeps == "tally"
+    outcome, fit = case.run(0, 5), pyspde.estimate(model, case.path(3))
+    np.testing.assert_allclose(outcome.estimate[3], fit.estimates, rtol=1e-7)
+    assert np.array_equal(outcome.estimate[3], case.run(3, 1).estimate[0])

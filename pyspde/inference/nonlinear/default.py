@@ -14,14 +14,18 @@ from ...hidden import ALLOWED_BIAS
 from ...model import Model
 from ...path import Frames
 from ...pseudospectral.integrator import step_seconds
+from ...sums import Tally
 from ..fit import Estimates, Fit
-from ..method import Method
+from ..method import Method, independent
 from .equations import Equations, Unknowns, sandwich
 from .reading import layout_of, read, rows_of
 from .series import Layout, Products, Reader, Record
 from .twins import Twins, seed_of
 
-_PILOT_STEPS = 128
+# A pilot takes about so many values, in no fewer and no more steps than these.
+_PILOT_VALUES, _PILOT_STEPS = 2**14, (16, 128)
+# Of the fastest mode in one step. Below this, twins are seldom needed.
+_SMALL_DECAY = 0.1
 # An equation is dropped if its error beyond the noise has this share of the noise's variance,
 # and is far above that of the best.
 _MOST_CONTAMINATION = 0.25
@@ -54,53 +58,74 @@ class Trapezoid(Method):
         return self.as_fit(self._fit(layout, [records]))
 
     def keeps(self, design: Design) -> str:
-        return "frames"
+        """Sums where twins are unlikely to be needed. Replications that need them run again."""
+        model = self.model
+        if model.noise or self.blur or design.varying or not design.complete:
+            return "frames"
+        factors = model.factors(design.parameters)
+        explicit = [factor for name, factor in factors.items() if name not in model.diagonals]
+        decay = design.step * sum(
+            abs(factors[n] * term).max() for n, term in model.diagonals.items()
+        )
+        is_even = math.isclose(design.frames * design.step, design.duration, rel_tol=1e-12)
+        is_simple = len(explicit) == 1 and abs(explicit[0]) > 1e-100 and is_even
+        return "tally" if is_simple and decay < _SMALL_DECAY else "frames"
 
-    def batch(self, kept: Frames) -> Estimates:
-        return self._fit(layout_of(self.model, self.model.basis, kept.complete), rows_of(kept))
+    def batch(self, kept: Frames | Tally) -> Estimates:
+        if isinstance(kept, Frames):
+            return self._fit(layout_of(self.model, self.model.basis, kept.complete), rows_of(kept))
+        products = Products.of(kept.pairs[:, None], np.array([kept.length]), np.array([kept.count]))
+        result = self._plain(layout_of(self.model, self.model.basis, True), products)
+        return self.unknowns.reported(result)
 
     def cost(self, design: Design) -> tuple[float, float]:
+        if self.keeps(design) == "tally":
+            return 5e-4 + 1e-6 * self.model.basis.size, 2000 * self.model.basis.size
         seconds, memory = super().cost(design)
-        twins = 1 if design.complete else 2**self.model.basis.dimension
-        return seconds + twins * design.paths * design.frames * step_seconds(self.model), memory / 2
+        twins = 2 if design.complete else 8 * 2**self.model.basis.dimension
+        return 0.01 + seconds + twins * design.paths * design.frames * step_seconds(
+            self.model
+        ), memory / 2
+
+    def _plain(self, layout: Layout, products: Products) -> Estimates:
+        """Under additive noise. The rows that need twins are `unsettled`."""
+        equations = Equations(layout, self.unknowns)
+        result = equations.pilot(products)
+        result.values, slopes, result.converged = equations.solve(products, result.values)
+        result.covariance = sandwich(slopes, equations.information(result.values, products))
+        result.log_likelihood[:], result.equations = math.nan, len(layout.modes)
+        is_clean = result.converged & (layout.complete and not self.blur)
+        result.unsettled = ~(
+            is_clean & (equations.bias_bound(result.values, products) < ALLOWED_BIAS)
+        )
+        return result
 
     def _fit(self, layout: Layout, rows: Sequence[Sequence[Record]]) -> Estimates:
         count, size, model = len(rows), len(self.names), layout.model
-        result = Estimates(
-            self.names,
-            np.full((count, size), math.nan),
-            np.full((count, size, size), math.nan),
-            np.full(count, math.nan),
-            np.zeros(count, bool),
-            len(layout.modes),
-        )
         if not size:
             raise InputError("known fixes every parameter. Leave at least one to estimate.")
-        # As it is in the field, once the coefficients are summed.
+        # The noise in the field, once its coefficients are summed.
         blur = self.blur * model.basis.height * math.sqrt(model.basis.size)
-        reader, equations = Reader(layout, 3 * blur), Equations(layout, self.unknowns)
-        is_clean = np.zeros(count, bool)
+        reader = Reader(layout, 3 * blur)
+        nothing = np.full((count, size), math.nan)
+        result = independent(self.names, nothing, nothing, len(layout.modes))
         if not model.noise:
             products = reader.products(rows)
-            pilot = equations.pilot(products)
-            result.problems = pilot.problems
-            result.values, slopes, result.converged = equations.solve(products, pilot.values)
-            result.covariance = sandwich(slopes, equations.information(result.values, products))
             if layout.complete and not self.blur:
-                is_clean = equations.bias_bound(result.values, products) < ALLOWED_BIAS
-        for row in np.flatnonzero(~(is_clean & result.converged)).tolist():
-            if row in result.problems:
-                continue
-            own = Equations(layout, self.unknowns)
+                result = self._plain(layout, products)
+        pending = range(count) if result.unsettled is None else np.flatnonzero(result.unsettled)
+        result.unsettled = None
+        for row in map(int, pending):
+            equations = Equations(layout, self.unknowns)
+            result.problems.pop(row, None)
             try:
                 if model.noise:
-                    sums, point = _whitened(own, reader, rows[row])
+                    sums, point = _whitened(equations, reader, rows[row])
                 else:
-                    sums = products.of_rows([row])
-                    point = _screened(own, sums)
-                twins = Twins(own, reader, rows[row], point, self.blur)
+                    point = _screened(equations, sums := products.of_rows([row]))
+                twins = Twins(equations, reader, rows[row], point, self.blur)
                 result.values[row], result.covariance[row] = _corrected(twins, sums, point)
-                result.converged[row], result.equations = True, int(own.used.sum())
+                result.converged[row], result.equations = True, int(equations.used.sum())
             except InputError as error:
                 result.problems[row] = str(error)
         return self.unknowns.reported(result)
@@ -142,7 +167,8 @@ def _whitened(
 ) -> tuple[Products, Floats]:
     """The sums under multiplicative noise, which need the diagonal rates, and a first estimate."""
     model, unknowns = equations.layout.model, equations.unknowns
-    stride = -(-sum(len(record.times) for record in records) // _PILOT_STEPS)
+    steps = int(np.clip(_PILOT_VALUES // model.basis.size, *_PILOT_STEPS))
+    stride = -(-sum(len(record.times) for record in records) // steps)
     before = np.concatenate([record.coefficients[:-1:stride] for record in records])
     draws = noise.normals(noise.streams(seed_of(records), 0, 1, _MASKS), *before.shape)[0]
     reader.rates, values = np.zeros_like(reader.rates), {"gamma": 0.5, **unknowns.known}
@@ -152,7 +178,7 @@ def _whitened(
         equations.inflation = (reader.masked(before, shocks) ** 2).sum(0) / (pure**2).sum(0)
         if not (equations.inflation > 0).all():
             raise InputError("The noise's amplitude is zero in these data. Check the record.")
-        products = reader.products([records], _PILOT_STEPS)
+        products = reader.products([records], steps)
         point = _screened(equations, products)
         last, values = values, {n: v[0] for n, v in unknowns.values(point[None]).items()}
         rates = equations.rates(point[None], equations.layout.whole_diagonals)[0] + 0 * reader.rates

@@ -5,6 +5,7 @@ leaves the error  e = change in u - dt phi1(z) drift - dt phi2(z) change in N,  
 of the drift that is not diagonal. To second order in dt, e is the noise of a linear equation.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from ...pseudospectral.drift import Cells, Drift, apply
 from ...pseudospectral.integrator import diagonals, highest, slope_weight
 
 # Values of each series that are worked on together, to stay in cache.
-_CHUNK = 2**14
+_CHUNK = 2**15
 # Where the noise's amplitude is below this share of its root mean square, errors count for less.
 _FLOOR = 0.05
 # Likewise where it is below so many times the ripples.
@@ -54,6 +55,15 @@ class Products:
     sums: Floats
     lengths: Floats
     counts: Floats
+
+    @classmethod
+    def of(cls, pairs: Floats, lengths: Floats, counts: Floats) -> "Products":
+        """From the upper triangle, (row, step length, pair, mode)."""
+        count = math.isqrt(2 * pairs.shape[2])
+        first, second = np.triu_indices(count)
+        sums = np.empty((*pairs.shape[:2], count, count, pairs.shape[3]))
+        sums[:, :, first, second] = sums[:, :, second, first] = pairs
+        return cls(sums, lengths, counts)
 
     def of_rows(self, rows: Ints | Sequence[int]) -> "Products":
         return replace(self, sums=self.sums[rows])
@@ -147,15 +157,13 @@ class Reader:
         return shocks.take(self.layout.modes, axis=1)
 
     def _whiten(self, cells: Cells, series: Floats, before: Floats, length: float) -> None:
-        layout, count, inverse = self.layout, len(before), self._divisors(cells, before)[1]
-        z = np.minimum(length * self.rates, 20)
-        weights = np.tile(exprel(z), (layout.count, 1))
-        weights[0], weights[layout.first_explicit + 1 :: 2] = 1, slope_weight(z)
-        for own, weight in zip(series, weights / np.sqrt(exprel(2 * z)), strict=True):
-            own *= weight
-            values = cells.values(own)
-            values *= inverse
-            np.divide(cells.rows(values, count), weight, out=own)
+        inverse, z = self._divisors(cells, before)[1], np.minimum(length * self.rates, 20)
+        spread = np.sqrt(exprel(2 * z))
+        weights = [1 / spread] + [exprel(z) / spread] * (len(series) - 1)
+        changes = slice(self.layout.first_explicit + 1, None, 2)
+        weights[changes] = [slope_weight(z) / spread] * len(weights[changes])
+        for own, weight in zip(series, weights, strict=True):
+            cells.weigh(own, weight, inverse)
 
     def products(self, rows: Sequence[Sequence[Record]], most: float = np.inf) -> Products:
         """Each row pools its records, whose times are those of the first row's.
@@ -170,16 +178,13 @@ class Reader:
             "Round the times, or use fewer modes.",
         )
         stride = max(1, int(sum(map(len, groups)) / most))
-        upper = np.triu_indices(count)
-        pairs = np.zeros((len(rows), len(lengths), len(upper[0]), size))
+        pairs = np.zeros((len(rows), len(lengths), count * (count + 1) // 2, size))
         for records, own in zip(rows, pairs, strict=True):
             for record, which in zip(records, groups, strict=True):
                 for group, steps in self._chunks(record, which, stride):
                     kernels.sum_series(self.series(steps, lengths[group]).T, own[group].T)
-        sums = np.empty((len(rows), len(lengths), count, count, size))
-        sums[:, :, upper[0], upper[1]] = sums[:, :, upper[1], upper[0]] = pairs
         taken = np.concatenate([which[::stride] for which in groups])
-        return Products(sums, lengths, np.bincount(taken, minlength=len(lengths)).astype(float))
+        return Products.of(pairs, lengths, np.bincount(taken, minlength=len(lengths)).astype(float))
 
     def _chunks(self, record: Record, groups: Ints, stride: int) -> Iterator[tuple[int, Steps]]:
         # One step fewer than a whole number of packs of frames.

@@ -24,7 +24,7 @@ from .series import Products, Reader, Record, steps_at
 
 # In the time that hidden modes take to forget: the run-in of a stretch, and the part that counts.
 _RUN_IN, _STRETCH = 2, 6
-_LEAST_PAIRS, _LEAST_STEPS, _MOST_ROUNDS = 4, 64, 4
+_LEAST_PAIRS, _LEAST_STEPS, _MOST_ROUNDS = 4, 16, 4
 # The variance that the twins' own error may add to an estimate's, as a share of it.
 _ADDED_VARIANCE = 0.04
 # Enough steps to know the spread to a few per cent, if noise and score were unrelated.
@@ -88,13 +88,16 @@ class Twins:
             self.run_in = math.ceil(_RUN_IN * memory)
             self.span = math.ceil(longest / max(1, longest // math.ceil(_STRETCH * memory)))
         self.seed = seed_of(records)
+        # Geometric noise in the constant mode scales all the rest, to no effect on average.
+        is_geometric = seen.noise and seen.noise.kind == "positive" and seen.basis.constant
+        self._level = seen.basis.height if is_geometric else 0.0
         firsts = [np.arange(0, len(own), self.span) for own in self.groups]
         which = np.repeat(np.arange(len(firsts)), [len(own) for own in firsts])
         self.starts = starts = np.column_stack([which, np.concatenate(firsts)])
         activity = np.concatenate([*map(np.add.reduceat, _activity(records), firsts)])
         self.chances = (activity / activity.sum() + 0.5 / len(starts)) / 1.5
         self.least = self._rounded(
-            max(_LEAST_PAIRS, _LEAST_STEPS / self.span, min(len(starts), 16))
+            max(_LEAST_PAIRS, max(_LEAST_STEPS, 4 * len(point)) / self.span, min(len(starts), 16))
         )
 
     def widen(self) -> bool:
@@ -240,9 +243,10 @@ class Twins:
                     stretches[twins] += parts.swapaxes(0, 1)
                     squares[1, 1:] += ((instruments * masked) ** 2).sum(axis=1)
                 # The masked noise has a known mean, but only the pure noise a known variance.
+                spreading = (w.slopes[0, group] * precision / 2).T
+                scores[steps, 0], scores[steps, 1] = errors**2 @ spreading, pure**2 @ spreading
+                scores[steps, 2] = scores[steps, 1] * (1 + 2 * self._level * shocks[steps, :1])
                 for index, error in enumerate((errors, pure, masked)):
-                    squared = (pure if index else errors) ** 2
-                    scores[steps, index] = squared @ (w.slopes[0, group] * precision / 2).T
                     scores[steps, index, :count] += np.einsum("jtk,tk->tj", instruments, error)
         squares[0, 1:] += (stretches**2).sum(axis=0)
         return scores

@@ -13,12 +13,13 @@ import numpy as np
 
 from ... import noise
 from ..._kernels import LANES, kernels
-from ...arrays import Floats, Ints, aligned_zeros
+from ...arrays import Floats, Ints, aligned_empty, aligned_zeros
 from ...basis import Basis
 from ...continuum import averages, lattice_remainders
+from ...pseudospectral.axes import _radices
 
-# Up to this many cells, products beat the FFT.
-_SMALL_LATTICE = 256
+# Beyond either of these, SciPy's transform is the faster.
+_MOST_CELLS, _LARGEST_FACTOR = 2**13, 2000
 
 
 class Readout(Protocol):
@@ -52,34 +53,37 @@ class Lattice:
     def __init__(
         self, basis: Basis, positions: Floats, weights: Floats, decay: float, cells: int
     ) -> None:
-        (length,), classes = basis.lengths, np.arange(1, cells)
-        self.cells, self.nodes = cells, np.rint(positions * (cells / length)).astype(np.int64)
-        self.weights = weights * (self.nodes % cells > 0) * (math.sqrt(2) * basis.height)
-
+        (length,), self.cells = basis.lengths, cells
+        nodes = np.rint(positions * (cells / length)).astype(np.int64)
+        # Both transforms give twice the sum of sines.
+        self.weights = weights * (nodes % cells > 0) * (basis.height / math.sqrt(2))
+        self.nodes = nodes.clip(1, cells - 1)
         self.spreads = aligned_zeros(noise.padded(cells - 1))
         self.spreads[: cells - 1] = np.sqrt(lattice_remainders(length, cells, basis.size, decay))
 
-        if cells <= _SMALL_LATTICE:
-            half = noise.padded(cells // 2)
-            left = np.arange(1, half + 1).reshape(-1, 1, LANES)
-            self.sines = aligned_zeros(len(left), len(self.spreads), LANES)
-            self.sines[:, : cells - 1] = np.sin(np.pi / cells * left * classes[:, None])
-            places = np.where(2 * self.nodes <= cells, self.nodes, half + cells - self.nodes)
-            self.places = np.maximum(places, 1)
+        self.radices = np.array(_radices(cells))
+        self.is_smooth = cells <= _MOST_CELLS and self.radices.max() <= _LARGEST_FACTOR
+        if self.is_smooth:
+            slots = np.arange(cells).reshape(self.radices).T.ravel()
+            angles = np.pi / cells * np.arange(cells + 1)
+            roots = np.exp(2j * angles[:-1]).view(float)
+            self.tables = self.radices, np.append(slots, slots[0]), roots, np.sin(angles[1:])
 
     def __call__(self, frames: Floats, scales: Floats, stream: Ints, out: Floats) -> None:
-        classes = aligned_zeros(len(frames), len(self.spreads))
+        size, room = len(frames) * len(self.spreads), 2 * LANES * (self.cells + 2) * self.is_smooth
+        work = aligned_empty(size + 2 * room)
+        classes = work[:size].reshape(len(frames), -1)
         kernels.fold_modes(self.cells, frames.T, self.spreads, scales, stream, classes.T)
-        if self.cells <= _SMALL_LATTICE:
-            work = aligned_zeros(16 * LANES * len(self.sines))
+        if self.is_smooth:
+            scratch = work[size:].reshape(2, -1)
             kernels.transform_classes(
-                classes.T, self.sines.T, self.places, self.weights, work, out.T
+                classes.T, *self.tables, self.nodes, self.weights, *scratch, out.T
             )
         else:
             from scipy import fft
 
             nodes = fft.dst(classes[:, : self.cells - 1], 1, overwrite_x=True)
-            np.multiply(nodes.take(self.nodes - 1, axis=1, mode="clip"), self.weights / 2, out=out)
+            np.multiply(nodes.take(self.nodes - 1, axis=1), self.weights, out=out)
 
 
 class Scattered:
