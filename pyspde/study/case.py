@@ -43,9 +43,10 @@ class Case:
         self._simulate = arguments(SimulateTable, checked.simulate, "simulate")
         self._estimate = arguments(estimate_table, checked.estimate or {}, "estimate")
         self._read_model(checked.model)
-        if isinstance(self._simulate.get("initial"), dict):
-            table = self._simulate["initial"]
-            self._simulate["initial"] = self._read_call(table, "simulate.initial", initial)
+        if isinstance(start := self._simulate.get("initial"), dict):
+            self._simulate["initial"] = self._read_call(start, "simulate.initial", initial)
+        elif isinstance(start, str):
+            self._simulate["initial"] = self._read_value(start, "simulate.initial", initial)
         for key, value in self._estimate.items():
             if key != "known":
                 self._estimate[key] = self._read_value(value, f"estimate.{key}", profiles)
@@ -143,7 +144,8 @@ class Case:
                 "arguments of that function."
             )
         function = calls.find(table.get("name"), f"{key}.name", module, self._folder)
-        return {"name": function, **arguments(function, table, key, others=("name",))}
+        given = arguments(function, table, key, others=("name",))
+        return {"name": function, **self._read_value(given, key, module)}
 
 
 def _built(table: Table, within: str) -> Table:
