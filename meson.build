@@ -19,6 +19,9 @@ inlining = fortran.get_supported_arguments(
   '-flto', '-fno-semantic-interposition', '--param=ipa-cp-eval-threshold=10',
 )
 
+# Without OpenMP, one large path uses one core.
+openmp = dependency('openmp', language: 'fortran', required: false)
+
 # One source, several instruction sets; pyspde/_kernels.py chooses at import.
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and fortran.has_argument('-march=x86-64-v4')
@@ -46,6 +49,7 @@ sources = interface + files(
   'fortran/rows.f90',
   'fortran/stencil.f90',
   'fortran/step.f90',
+  'fortran/strips.f90',
   'fortran/sums.f90',
   'fortran/tape.f90',
   'fortran/transform.f90',
@@ -72,6 +76,7 @@ foreach level, level_flags : levels
     c_args: ['-I' + includes[0], '-I' + includes[1]],
     fortran_args: flags + inlining + level_flags,
     link_args: inlining,
+    dependencies: openmp,
     install: true,
     subdir: 'pyspde',
   )

@@ -4,7 +4,7 @@ module spde_step
    use spde_stencil, only: stencil, add_product
    implicit none (type, external)
    private
-   public :: take_step
+   public :: take_step, take_stage
 
 contains
 
@@ -27,25 +27,37 @@ contains
          call add_product(matrix, 1.0_real64, u, u(1:n), z(:, 1), next)
          return
       end if
-      call combine(weights(:, order), stages(1:n, eta))
-      stages(1:n, mod(order, 2_int64)) = u(1:n) + stages(1:n, eta)
-      do m = order - 1, 1, -1
-         call combine(weights(:, m), stages(1:n, eta))
-         call add_product(matrix, 1/real(m + 1, real64), stages(:, mod(m + 1, 2_int64)), u(1:n), &
-                          stages(1:n, eta), stages(1:n, mod(m, 2_int64)))
+      do m = order, 1, -1
+         call take_stage(matrix, m, order, draws, weights(:, m), z, u(1:n), &
+                         stages(:, mod(m + 1, 2_int64)), stages(1:n, mod(m, 2_int64)), &
+                         stages(1:n, eta))
       end do
-      call add_product(matrix, 1.0_real64, stages(:, 1), u(1:n), z(:, 1), next)
-   contains
-      pure subroutine combine(factors, total)
-         real(real64), intent(in) :: factors(draws)
-         real(real64), intent(out) :: total(n)
-         integer(int64) :: draw
-
-         total = factors(1)*z(:, 1)
-         do draw = 2, draws
-            total = total + factors(draw)*z(:, draw)
-         end do
-      end subroutine combine
+      call take_stage(matrix, 0_int64, order, draws, weights(:, 0), z, u(1:n), stages(:, 1), &
+                      next, stages(1:n, eta))
    end subroutine take_step
+
+   !> Stage m of Horner's rule, which makes y from the stage before it, x. `eta` is scratch space.
+   pure subroutine take_stage(matrix, m, order, draws, factors, z, u, x, y, eta)
+      type(stencil), intent(in) :: matrix
+      integer(int64), intent(in) :: m, order, draws
+      real(real64), intent(in) :: factors(draws), z(matrix%n, draws), u(matrix%n)
+      real(real64), intent(in) :: x(1 - matrix%halo:matrix%n + matrix%halo)
+      real(real64), intent(out) :: y(matrix%n), eta(matrix%n)
+      integer(int64) :: draw
+
+      if (m == 0) then
+         call add_product(matrix, 1.0_real64, x, u, z(:, 1), y)
+         return
+      end if
+      eta = factors(1)*z(:, 1)
+      do draw = 2, draws
+         eta = eta + factors(draw)*z(:, draw)
+      end do
+      if (m == order) then
+         y = u + eta
+      else
+         call add_product(matrix, 1/real(m + 1, real64), x, u, eta, y)
+      end if
+   end subroutine take_stage
 
 end module spde_step

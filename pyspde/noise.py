@@ -6,7 +6,7 @@ from ._kernels import LANES, STREAM_SIZE, kernels
 from .arrays import Floats, Ints
 
 # Purposes with streams of their own, independent of the steps' noise.
-PARAMETERS, FRACTIONAL = (1,), (2,)
+PARAMETERS, FRACTIONAL, STRIPS = (1,), (2,), (100,)
 
 
 def streams(seed: int, first: int, count: int, purpose: tuple[int, ...] = ()) -> Ints:

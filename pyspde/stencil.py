@@ -1,5 +1,6 @@
 """Sparse matrices packed as fortran/stencil.f90 reads them."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,9 +23,13 @@ class Layout:
 
     def __init__(self, basis: Basis) -> None:
         self.places: Ints = basis.places - basis.places.min()
-        self.size = padded(basis.size)
-        # Arrays a multiple of 2 kB apart compete for the same cache sets.
-        self.size += 8 * (self.size % 256 == 0)
+        self.size, self.strips = _unaliased(basis.size), 1
+
+    def in_strips(self, strips: int) -> "Layout":
+        """With room for so many strips of one length."""
+        layout = copy.copy(self)
+        layout.size, layout.strips = strips * _unaliased(-(-len(self.places) // strips)), strips
+        return layout
 
     def spread(self, values: Floats, places: Ints | None = None) -> Floats:
         """(..., mode) in this order, padded with zeros."""
@@ -38,14 +43,10 @@ class Stencils:
 
     def __init__(self, layout: Layout, matrices: Sequence[tuple[Operator, Ints]]) -> None:
         self.layout = layout
-        packed = [_pack(sparse.coo_array(m), places, layout.size) for m, places in matrices]
-        self.halo = padded(max((reach for _, _, reach in packed), default=0))
+        entries = [(sparse.coo_array(matrix), places) for matrix, places in matrices]
+        triples = [(places[m.row], places[m.col], m.data) for m, places in entries]
+        self.indices, self.values, self.halo = pack_all(triples, layout.size)
         self.width = layout.size + 2 * self.halo
-        # f2py takes no empty input array, hence the final zero.
-        self.indices = np.concatenate([*(indices for indices, _, _ in packed), [0]])
-        values = np.concatenate([*(values for _, values, _ in packed), [0]])
-        self.values = aligned_zeros(len(values))
-        self.values[:] = values
         self.is_one_group = self.indices[:2].tolist() == [1, 0]
         self.block = max(8, min(_BLOCK // layout.size, 64))
         self.ahead = max(1, _AHEAD // layout.size)
@@ -54,8 +55,22 @@ class Stencils:
         return aligned_zeros(count, self.width).T
 
 
-def _pack(matrix: Operator, places: Ints, size: int) -> tuple[Ints, Floats, int]:
-    rows, columns = places[matrix.row], places[matrix.col]
+def _unaliased(size: int) -> int:
+    """Arrays a multiple of 2 kB apart compete for the same cache sets."""
+    return padded(size) + 8 * (padded(size) % 256 == 0)
+
+
+def pack_all(matrices: Sequence[tuple[Ints, Ints, Floats]], size: int) -> tuple[Ints, Floats, int]:
+    """The indices and values of matrices given as rows, columns and entries, and their halo."""
+    packed = [_pack(*matrix, size) for matrix in matrices]
+    # f2py takes no empty input array, hence the final zero.
+    indices = np.concatenate([*(indices for indices, _, _ in packed), [0]])
+    values = aligned_zeros(sum(len(values) for _, values, _ in packed) + 1)
+    np.concatenate([*(values for _, values, _ in packed), [0.0]], out=values)
+    return indices, values, padded(max((reach for _, _, reach in packed), default=0))
+
+
+def _pack(rows: Ints, columns: Ints, data: Floats, size: int) -> tuple[Ints, Floats, int]:
     shifts = columns - rows
     offsets, counts = np.unique(shifts[shifts != 0], return_counts=True)
     wanted = len(offsets) if len(offsets) <= _GROUP else int(np.sum(counts >= _BAND_FILL * size))
@@ -70,8 +85,8 @@ def _pack(matrix: Operator, places: Ints, size: int) -> tuple[Ints, Floats, int]
     band = band_of_shift[shifts]
     loose = band < 0
     bands = np.zeros((chosen.size + 1, size))
-    np.add.at(bands, (band[~loose], rows[~loose]), matrix.data[~loose])
+    np.add.at(bands, (band[~loose], rows[~loose]), data[~loose])
     indices = np.concatenate([[groups, loose.sum()], chosen, rows[loose] + 1, columns[loose] + 1])
-    values = np.concatenate([bands.ravel(), matrix.data[loose]])
+    values = np.concatenate([bands.ravel(), data[loose]])
     # Padding keeps the next stencil's bands on a cache line.
     return indices, np.pad(values, (0, -len(values) % 8)), int(abs(chosen).max(initial=0))

@@ -11,8 +11,8 @@ import click
 def info() -> None:
     """Show versions, the SIMD level and the MPI library."""
     import pyspde
-    from pyspde import _kernels
-    from pyspde.study import StudyError, mpi, resources
+    from pyspde import _kernels, cores
+    from pyspde.study import StudyError, mpi
 
     os.environ["MPI4PY_RC_INITIALIZE"] = "false"  # Starting MPI can fail on a login node.
     try:
@@ -23,7 +23,7 @@ def info() -> None:
         "pyspde": pyspde.__version__,
         "kernel version": _kernels.KERNEL_VERSION,
         "SIMD level": f"{_kernels.LEVEL} (available: {', '.join(_kernels.AVAILABLE)})",
-        "threads": resources.thread_count(None, is_rank=mpi.launched_ranks() > 0),
+        "threads": cores.thread_count(None, is_rank=cores.launched_ranks() > 0),
         "MPI library": library,
         "Python": platform.python_version(),
         **{name: version(name) for name in ("numpy", "scipy", "mpi4py")},

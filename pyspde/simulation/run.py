@@ -77,7 +77,7 @@ class Run(Replications):
         self.done = 0
         # Gives the draws that stand for the Brownian increments of a range of sub-steps.
         self.given: Callable[[int, int], Floats] | None = None
-        self.arrays = {"streams": self.streams, "states": self.states}
+        self.arrays = {"streams": self.streams, "states": self.states, **self.stepper.arrays}
         # This depends on the plan alone, as BLAS may round by the shape of a slice.
         self.timely = max(1, int(SLICE_SECONDS * plan.scheme.substeps / plan.scheme.seconds))
         self.roomy = max(1, _SLICE_VALUES // (self.stepper.layout.size * plan.scheme.draws))
@@ -102,16 +102,23 @@ class Run(Replications):
         room = min(self.timely, stop - self.done)
         if self.given or not isinstance(self.stepper, KernelStepper | DiagonalStepper):
             room = min(room, self.roomy)
-        frames, stride = min(room // self.stride, self.roomy), self.stride
+        stride, space = self.stride, self.space(frame + 1)
+        frames = min(room // stride, self.roomy if space is None else room)
         if into_frame or not frames:
             frames, stride = 1, min(room, self.stride - into_frame)
-        kept = np.empty((len(self.states), frames, len(self.plan.observed)))
+        if space is None:
+            space = np.empty((len(self.states), frames, len(self.plan.observed)))
+        kept = space[:, :frames]
         end = self.done + frames * stride
         given = self.given(self.done, end) if self.given else None
         self.stepper.advance(self.states, self.streams, self.done, stride, kept, given)
         self.done = end
         if end % self.stride == 0 or end == self.total:
             self.record(frame + 1, kept)
+
+    def space(self, first: int) -> Floats | None:
+        """Where frames from this one on can be written in place."""
+        return None
 
     def record(self, first: int, frames: Floats) -> None:
         raise NotImplementedError
@@ -127,8 +134,12 @@ class PathRun(Run):
         self.frames[:, 0] = self.start
         self.arrays["frames"] = self.frames
 
+    def space(self, first: int) -> Floats | None:
+        return self.frames[:, first:] if len(self.frames) == 1 else None
+
     def record(self, first: int, frames: Floats) -> None:
-        self.frames[:, first : first + frames.shape[1]] = frames
+        if len(self.frames) > 1:
+            self.frames[:, first : first + frames.shape[1]] = frames
 
     def path(self, row: int) -> Path:
         plan = self.plan
@@ -181,9 +192,7 @@ class SumsRun(Run):
     def kept(self) -> Sums:
         plan, products = self.plan, self.products
         if self.fused:
-            products = products.take(self.stepper.places, axis=-1)
-            with np.errstate(over="ignore"):
-                products *= self.stepper.scales[plan.observed] ** 2
+            products = self.stepper.by_mode(products)
         else:
             products = products.take(self.adder.layout.places, axis=-1)
         whole, rest = divmod(self.done // plan.scheme.substeps, plan.every)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -37,10 +38,17 @@ class Stepper:
     def __init__(self, layout: Layout, scales: Floats, observed: Ints, noisy: bool) -> None:
         self.layout, self.scales, self.observed, self.noisy = layout, scales, observed, noisy
         self.places = layout.places[observed]
+        # What a run's own stepper remembers, for checkpoints.
+        self.arrays: dict[str, Any] = {}
 
     def for_run(self, seed: int, first: int, count: int) -> "Stepper":
         """With whatever these replications draw before they start."""
         return self
+
+    def by_mode(self, sums: Floats) -> Floats:
+        """Sums (..., pair, place) of scaled states, as (..., pair, observed mode)."""
+        with np.errstate(over="ignore"):
+            return sums.take(self.places, axis=-1) * self.scales[self.observed] ** 2
 
     def advance(
         self,
@@ -90,13 +98,11 @@ class KernelStepper(Stepper):
         if not all(map(sparse.issparse, self.couplings)):
             self.couplings = []
         regressors = [operators.rescaled(term, scales[observed]) for term in self.couplings]
-        self.stencils = Stencils(
-            layout,
-            [
-                (coupling + sparse.diags_array(diagonal), layout.places),
-                *((term, self.places) for term in regressors),
-            ],
-        )
+        matrix = coupling + sparse.diags_array(diagonal)
+        self._pack([(matrix, layout.places), *((term, self.places) for term in regressors)])
+
+    def _pack(self, matrices: list[tuple[Operator, Ints]]) -> None:
+        self.stencils = Stencils(self.layout, matrices)
 
     def advance(
         self,

@@ -1,7 +1,6 @@
 """The one module that imports mpi4py, and only under a launcher or when asked about MPI."""
 
 import functools
-import os
 import sys
 import time
 from collections import deque
@@ -9,18 +8,12 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
+from pyspde.cores import launched_ranks
 from pyspde.study.errors import StudyError
 
-# SLURM_NTASKS and SLURM_PROCID will not do: a batch script has them too.
-SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 INSTALL_ADVICE = (
     "Load your cluster's MPI module or, on a workstation, install pyspde with its `mpi` extra."
 )
-
-
-def launched_ranks() -> int:
-    """How many processes a launcher started, or 0 without one."""
-    return next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 0)
 
 
 @functools.cache

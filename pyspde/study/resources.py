@@ -1,6 +1,5 @@
-"""This process's share of the machine: threads, BLAS threads and signals."""
+"""This process's share of the machine: BLAS threads, signals and memory."""
 
-import os
 import resource
 import signal
 import sys
@@ -11,20 +10,10 @@ from types import FrameType
 
 from threadpoolctl import threadpool_limits
 
-from pyspde.checks import integer
+from pyspde.cores import BLAS_VARIABLES, setting
+from pyspde.cores import thread_count as thread_count
 
-BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-MOST_THREADS = 4096
-
-
-def thread_count(requested: int | None, *, is_rank: bool) -> int:
-    """By default one for a rank and all usable cores otherwise, or what Slurm gave the task."""
-    if requested is not None:
-        return integer("threads", requested, most=MOST_THREADS)
-    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    granted = _setting("SLURM_CPUS_PER_TASK") or (1 if is_rank else _setting("SLURM_CPUS_ON_NODE"))
-    return max(1, min(usable, granted or usable) // (_setting(*BLAS_VARIABLES) or 1))
 
 
 @contextmanager
@@ -32,7 +21,7 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread for each of ours, unless the user has set a number."""
     import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, and only a loaded one is limited.)
 
-    with threadpool_limits(_setting(*BLAS_VARIABLES) or 1):
+    with threadpool_limits(setting(*BLAS_VARIABLES) or 1):
         yield
 
 
@@ -59,8 +48,3 @@ def caught_signals(caught: list[int]) -> Iterator[None]:
 def peak_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def _setting(*names: str) -> int:
-    values = (os.environ.get(name, "").partition(",")[0] for name in names)
-    return next((int(value) for value in values if value.isdecimal()), 0)

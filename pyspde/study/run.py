@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import pyspde
 from pyspde._kernels import LEVEL
 from pyspde.checks import fits_in_memory
+from pyspde.cores import launched_ranks, thread_count
 from pyspde.errors import InputError, NumericalError
 from pyspde.progress import note
 from pyspde.study import mpi
@@ -28,7 +29,7 @@ from pyspde.study.errors import Interrupted, StudyError
 from pyspde.study.folder import Folder, opened
 from pyspde.study.messages import Checkpoint, End, Finished, Goodbye, Halt, Hello, Stop
 from pyspde.study.post import Post
-from pyspde.study.resources import caught_signals, one_blas_thread, peak_bytes, thread_count
+from pyspde.study.resources import caught_signals, one_blas_thread, peak_bytes
 from pyspde.study.results import Results, build_record, memory_needed
 from pyspde.study.schedule import Shard, Task
 from pyspde.study.timing import Timing
@@ -52,7 +53,7 @@ def run(
     shard: tuple[int, int] | None = None,
 ) -> Results | None:
     """Run the study that ``build`` returns, so that an error in building it is shared too."""
-    is_rank = comm is not None or mpi.launched_ranks() > 0
+    is_rank = comm is not None or launched_ranks() > 0
     comm = mpi.world() if comm is None else comm
     link = mpi.Link(comm) if comm is not None and comm.size > 1 else None
     with ExitStack() as stack:

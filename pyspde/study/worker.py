@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 
 import pyspde
+from pyspde import cores
 from pyspde.study.case import Case
 from pyspde.study.errors import StudyError
 from pyspde.study.experiment import Experiment
@@ -41,6 +42,7 @@ class Worker:
         self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._busy_seconds = [0.0] * threads
+        self._busy: set[int] = set()
         self._latest: tuple[int, Experiment] | None = None
         self._building = threading.Lock()
         self._threads = [
@@ -68,8 +70,10 @@ class Worker:
         self._outbox.put(Goodbye(sum(self._busy_seconds), peak_bytes()))
 
     def _work(self, slot: int) -> None:
+        cores.path_threads.set(lambda: len(self._threads) // len(self._busy))
         while (task := self._tasks.get()) and not self._stopping.is_set():
             start = time.perf_counter()
+            self._busy.add(slot)
             try:
                 record = self._compute(task)
             except _Abandoned:
@@ -77,6 +81,7 @@ class Worker:
             except BaseException as error:
                 self._outbox.put(Halt(self._explained(task, error)))
                 return
+            self._busy.remove(slot)
             seconds = time.perf_counter() - start
             self._busy_seconds[slot] += seconds
             self._outbox.put(Finished(record, seconds if task.count and not task.resume else None))

@@ -12,8 +12,8 @@ import xarray as xr
 
 import pyspde
 from pyspde import InputError, Study
+from pyspde.cores import BLAS_VARIABLES, thread_count
 from pyspde.study import load
-from pyspde.study.resources import BLAS_VARIABLES, thread_count
 from pyspde.study.summary import write_csv
 from study import plugins
 from study.support import (
