@@ -1,12 +1,13 @@
 """Values at points and their estimates, beside the same replacement method in NumPy and SciPy."""
 
+from functools import partial
+
 import numpy as np
 from scipy import fft, optimize, signal, special
 from timing import fastest
 
 import pyspde
 
-MODEL = pyspde.models.bibinger_trabs(pyspde.Basis(1, 1, "dirichlet"))
 TRUTH = {"diffusivity": 0.5, "advection": -0.4, "reaction": 0.3, "sigma": 1.0}
 # (steps, cells, dt)
 SIZES = [(10_000, 100, 1e-4), (100_000, 100, 1e-5), (10_000, 1000, 1e-4), (1000, 10, 1e-3)]
@@ -58,17 +59,26 @@ def with_scipy(steps: int, cells: int, dt: float) -> np.ndarray:
     return np.array([diffusivity, ratio * diffusivity, sigma])
 
 
-def with_pyspde(steps: int, cells: int, dt: float) -> np.ndarray:
-    u = pyspde.simulate(MODEL, TRUTH, dt=dt, steps=steps, points=cells - 1, seed=1, progress=False)
-    return pyspde.estimate(MODEL, u, method="double_increments").estimates
+def with_pyspde(model: pyspde.Model, steps: int, cells: int, dt: float) -> np.ndarray:
+    """With standard errors and the tests of scaling."""
+    u = pyspde.simulate(model, TRUTH, dt=dt, steps=steps, points=cells - 1, seed=1, progress=False)
+    return pyspde.estimate(model, u, method="double_increments").estimates
+
+
+def new_model() -> pyspde.Model:
+    return pyspde.models.bibinger_trabs(pyspde.Basis(1, 1, "dirichlet"))
 
 
 def main(rounds: int) -> None:
-    print("steps x cells   pyspde ms  NumPy ms  ratio  diffusivity, advection, sigma by each")
+    print("steps x cells   NumPy ms  pyspde ms  ratio  with a new model  estimates by each")
     for size in SIZES:
-        jobs = {"ours": lambda s=size: with_pyspde(*s), "theirs": lambda s=size: with_scipy(*s)}
-        (ours, own), (theirs, other) = fastest(jobs, 5 * rounds).values()
+        jobs = {
+            "theirs": partial(with_scipy, *size),
+            "ours": partial(with_pyspde, new_model(), *size),
+            "new": lambda size=size: with_pyspde(new_model(), *size),
+        }
+        (theirs, other), (ours, own), (new, _) = fastest(jobs, 5 * rounds).values()
         print(
-            f"{size[0]:7} x {size[1]:<5}{1e3 * ours:10.1f}{1e3 * theirs:10.1f}{theirs / ours:7.1f}"
-            f"  {own.round(3)} {other.round(3)}"
+            f"{size[0]:7} x {size[1]:<5}{1e3 * theirs:9.1f}{1e3 * ours:11.1f}{theirs / ours:7.1f}"
+            f"{theirs / new:18.1f}  {other.round(3)} {own.round(3)}"
         )
