@@ -50,6 +50,11 @@ def integer(name: str, value: object, *, least: int = 1, most: float = math.inf)
     return int(value)
 
 
+def instance(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} = {value!r:.80} is not a pyspde.{kind.__name__}. Give one.")
+
+
 def listed(value: object) -> list[object]:
     """The items of a sequence, or a lone value as one item."""
     return list(np.atleast_1d(np.array(value, dtype=object)))

@@ -30,6 +30,7 @@ class Path:
     def __init__(
         self, basis: Basis, times: ArrayLike, coefficients: ArrayLike, *, complete: bool = False
     ) -> None:
+        checks.instance("basis", basis, Basis)
         self.basis = basis
         self.complete = complete
         self.times = checks.finite_array("times", times)
@@ -73,7 +74,7 @@ class Path:
         """Values (time, x, y) at cell centres; by default, two cells for each mode."""
         counts = [2 * count for count in self.basis.modes]
         if cells is not None:
-            counts = [checks.integer("cells", count) for count in checks.listed(cells)]
+            counts = [checks.integer("cells", count, most=10**8) for count in checks.listed(cells)]
             counts *= self.basis.dimension if len(counts) == 1 else 1
             if len(counts) != self.basis.dimension:
                 raise InputError(f"cells = {cells} does not match the basis. Give one per axis.")

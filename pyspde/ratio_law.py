@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import expm1, exprel, log1p
 
 from .arrays import Floats
+from .errors import InputError
 from .model import Model
 
 Complexes: TypeAlias = NDArray[np.complex128]
@@ -77,6 +78,11 @@ class RatioLaw:
         for _ in range(3):
             value = complex(self.cumulant(np.array([1j * y]), kind)[0])
             mean, sd = value.imag / y, math.sqrt(abs(2 * value.real)) / y
+            if not 0 < sd < math.inf:
+                raise InputError(
+                    "null and alternative give the same law at this time step, or one beyond double "
+                    "precision. Check their units."
+                )
             y = 1e-2 / max(sd, 1e-100)
         return mean, sd
 

@@ -97,6 +97,7 @@ def limit_variance(
 
     It is for the drift parameter `name`, by default the first, when the others are known.
     """
+    checks.instance("model", model, Model)
     values, duration = model.checked(parameters), checks.positive("duration", duration)
     if model.couplings or (rates := -model.diagonal(values)).min() <= 0:
         raise InputError("The limit needs modes that decay and do not interact. Use `information`.")
@@ -131,6 +132,7 @@ def regimes(
     order is at least (the drift's order - dimension) / 2. "time" is T to infinity. "small noise"
     needs an initial state that the term acts on. "sampling" is dt to zero.
     """
+    checks.instance("model", model, Model)
     values, terms = model.checked(parameters), {**model.diagonals, **model.couplings}
     orders = {name: _order(model, name) for name in terms}
     highest = max((orders[name] for name in terms if values[name]), default=0)

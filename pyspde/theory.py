@@ -48,6 +48,7 @@ class Information:
 
 
 def _require_white(model: Model) -> None:
+    checks.instance("model", model, Model)
     if model.family not in ("diagonal", "coupled"):
         raise InputError(
             f"Exact theory does not cover a model that is {model.family}. Run a study."

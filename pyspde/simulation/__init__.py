@@ -17,7 +17,7 @@ from ..progress import Progress
 from ..sums import Sums
 from .plan import MOST_STEPS, TOLERANCE, Plan
 from .plans import make_plan
-from .points import KEYS, PointPlan, at_points
+from .points import KEYS, at_points, shared_plan
 from .run import Replications, SumsRun
 
 # Brownian paths use replication numbers that no simulation has, to be independent of them all.
@@ -67,7 +67,7 @@ def simulate(
         checks.choice("argument of simulate", key, KEYS)
     if at_points(sensors):
         settings |= sensors | {"every": every, "driven": noise is not None}
-        sampler = PointPlan(model, parameters, dt=dt, steps=steps, **settings)
+        sampler = shared_plan(model, parameters, dt=dt, steps=steps, **settings)
         readings = sampler.run("points", *_stream(seed, replication), 1)
         with Progress(steps if progress else 0, "Simulating") as bar:
             _advance(readings, steps, bar)
@@ -141,6 +141,7 @@ def brownian_motion(
 
     Simulations with fewer modes, or with a multiple of this dt, then share one path of noise.
     """
+    checks.instance("basis", basis, Basis)
     dt, steps = checks.positive("dt", dt), checks.integer("steps", steps, most=MOST_STEPS)
     checks.fits_in_memory(17 * steps * basis.size, f"steps = {steps:,} of noise", "Use fewer.")
     seed, replication = _stream(seed, replication)
