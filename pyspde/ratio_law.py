@@ -80,8 +80,8 @@ class RatioLaw:
             mean, sd = value.imag / y, math.sqrt(abs(2 * value.real)) / y
             if not 0 < sd < math.inf:
                 raise InputError(
-                    "null and alternative give the same law at this time step, or one beyond double "
-                    "precision. Check their units."
+                    "null and alternative give the same law at this time step, or one beyond "
+                    "double precision. Check their units."
                 )
             y = 1e-2 / max(sd, 1e-100)
         return mean, sd
