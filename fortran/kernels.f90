@@ -8,6 +8,7 @@ module kernels
    private
    public :: fold_modes, transform_classes, sum_increments
    public :: sum_trajectory, sum_windows
+   public :: advance_strips
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
    public :: drift_of_rows, transform_rows, weigh_rows, integrate
@@ -112,6 +113,31 @@ contains
          states(:, path) = frames(halo + 1:halo + n, 1)
       end do
    end subroutine advance
+
+   !> `run_strips` for one path. Each strip has 1 + `couplings` stencils.
+   subroutine advance_strips(threads, indices, values, couplings, weights, substeps, noisy, &
+                             steps, streams, z, state, vectors, series, sums, places, scales, &
+                             kept, ni, nv, draws, terms, ns, strips, nz, n, width, columns, nw, &
+                             pairs, nm, nk)
+      use spde_stencil, only: stencil, view_stencils
+      use spde_strips, only: run_strips
+      integer(int64), intent(in) :: ni, nv, draws, terms, ns, strips, nz, n, width, columns, nw
+      integer(int64), intent(in) :: pairs, nm, nk, threads, couplings, substeps, noisy, steps
+      integer(int64), intent(in), target :: indices(ni)
+      real(real64), intent(in), target :: values(nv)
+      integer(int64), intent(in) :: places(nm)
+      real(real64), intent(in) :: weights(draws, terms), scales(nm)
+      integer(int64), intent(inout) :: streams(ns, strips)
+      real(real64), intent(inout) :: z(nz), state(n, strips), vectors(width, columns, strips)
+      real(real64), intent(inout) :: series(nw, strips), sums(n, pairs, strips), kept(nm, nk)
+      !f2py threadsafe
+      type(stencil) :: stencils((couplings + 1)*strips)
+
+      call view_stencils(n, (width - n)/2, indices, values, stencils)
+      call run_strips(threads, n, (width - n)/2, strips, columns - 7, &
+                      reshape(stencils, [couplings + 1, strips]), weights, substeps, noisy /= 0, &
+                      steps, streams, z, state, vectors, series, sums, places, scales, kept)
+   end subroutine advance_strips
 
    !> `run_diagonal` for each state. `change`, `spread` and `given` serve all paths, or have a part
    !> for each. `work` has n + `piece` values.

@@ -26,6 +26,7 @@ from .steppers import (
     TransformStepper,
     square_root,
 )
+from .strips import StripStepper, strip_layout
 from .trajectory_run import TrajectoryRun
 
 TOLERANCE = 1e-4
@@ -119,7 +120,7 @@ class Plan(Request):
     """For a linear equation with additive noise."""
 
     def prepare(self, initial: Any, scheme: str, driven: bool) -> None:
-        model, basis = self.observer, self.model.basis
+        model, basis, self.driven = self.observer, self.model.basis, driven
         dt, steps, tolerance = self.dt, self.steps, self.tolerance
         spectrum = self.model.spectrum(self.values) if self.noisy else np.ones(basis.size)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -209,7 +210,9 @@ class Plan(Request):
         if scheme.name == "dense":
             return DenseStepper(layout, drift, self.blocks, self.values, self.observed, self.noisy)
         if sparse.issparse(drift.coupling):
-            return KernelStepper(layout, drift, scheme, self.observed, self.noisy, self.observer)
+            strips = None if self.driven else strip_layout(layout, self.model)
+            kind = StripStepper if strips else KernelStepper
+            return kind(strips or layout, drift, scheme, self.observed, self.noisy, self.observer)
         return TransformStepper(layout, drift, scheme, self.observed, self.noisy)
 
     @cached_property
@@ -219,6 +222,7 @@ class Plan(Request):
         if not (
             (self.scheme.name, self.every) == ("euler", 1)
             and self.complete
+            and self.stepper.layout.strips == 1
             and self.noisy
             and len(model.diagonals) == len(model.couplings) == 1
             and all(map(sparse.issparse, model.couplings.values()))
