@@ -106,10 +106,10 @@ class Basis:
         indices = np.stack(np.unravel_index(self.places, self.modes), axis=1)
         return indices + (self.boundary == "dirichlet")
 
-    def with_modes(self, modes: Sequence[int]) -> "Basis":
+    def with_modes(self, modes: Sequence[int]) -> Basis:
         return Basis(self.lengths, modes, self.boundary, self.normalization, self.constant)
 
-    def contains(self, other: "Basis") -> bool:
+    def contains(self, other: Basis) -> bool:
         """Whether each of the other's functions is one of ours, up to normalization."""
         return (
             (self.boundary, self.dimension) == (other.boundary, other.dimension)
@@ -118,7 +118,7 @@ class Basis:
             and all(ours >= theirs for ours, theirs in zip(self.modes, other.modes, strict=True))
         )
 
-    def locate(self, other: "Basis") -> Ints:
+    def locate(self, other: Basis) -> Ints:
         """Where the modes of a smaller basis stand among ours."""
         if not self.contains(other):
             raise InputError(

@@ -1,8 +1,10 @@
 """Checks of input, whose errors name the argument, its value and the remedy."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Collection
+from annotationlib import Format
+from collections.abc import Callable, Collection
 from functools import cache
 from numbers import Integral, Real
 from typing import Any
@@ -55,6 +57,11 @@ def instance(name: str, value: object, kind: type) -> None:
         raise InputError(f"{name} = {value!r:.80} is not a pyspde.{kind.__name__}. Give one.")
 
 
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Annotations may name what is imported only for type checking."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def listed(value: object) -> list[object]:
     """The items of a sequence, or a lone value as one item."""
     return list(np.atleast_1d(np.array(value, dtype=object)))
@@ -65,7 +72,7 @@ def real_array(name: str, values: object) -> Floats:
     try:
         array: Any = np.ma.asarray(values)
         doubles = array.astype(np.float64, casting="same_kind", copy=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} is not an array of real numbers. Give one.") from None
     return np.asarray(doubles.filled(np.nan))
 

@@ -23,7 +23,7 @@ def is_labelled(data: object) -> bool:
     return hasattr(data, "dims") and hasattr(data, "dtype")
 
 
-def arranged(field: "xr.DataArray", names: Sequence[str]) -> "xr.DataArray":
+def arranged(field: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
     """The field with exactly these dimensions, in this order and each ascending."""
     renamed = {dim: str(dim).lower() for dim in field.dims if dim != str(dim).lower()}
     field = field.rename(renamed)
@@ -41,7 +41,7 @@ def arranged(field: "xr.DataArray", names: Sequence[str]) -> "xr.DataArray":
     return field.transpose(*names)
 
 
-def positions(field: "xr.DataArray", dimension: int) -> list[Floats]:
+def positions(field: xr.DataArray, dimension: int) -> list[Floats]:
     return [checks.finite_array(name, field[name].values) for name in AXES[:dimension]]
 
 
@@ -70,7 +70,7 @@ def evened(axis: Floats, stored: Any) -> Floats:
     return even if np.abs(axis - even).max() <= 2 * np.spacing(np.abs(stored).max()) else axis
 
 
-def read_path(field: "xr.DataArray", basis: Basis, wanted: Basis) -> Path:
+def read_path(field: xr.DataArray, basis: Basis, wanted: Basis) -> Path:
     """The field in the modes of `basis`, and in those of `wanted` as far as it has them."""
     if field.attrs.get(ALIASED):
         raise InputError(

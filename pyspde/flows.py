@@ -1,12 +1,11 @@
 """Velocity fields. A stream function psi gives v = (-d psi/dy, d psi/dx)."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +28,7 @@ _FUNCTION_NODES = 513
 _NUDGE = 1e-6
 
 # Puts each component at one time into the given arrays.
-Sampler: TypeAlias = Callable[[float, Sequence[Floats]], None]
+type Sampler = Callable[[float, Sequence[Floats]], None]
 
 
 class Flow(ABC):
@@ -350,8 +349,8 @@ class _Moving(_Unsteady):
         mesh = [array.copy() for array in np.broadcast_arrays(x, y)]
         expected = [checks.finite_array("The flow", part) for part in components(0.0, *mesh)]
         try:
-            is_same = all(map(np.allclose, components(0.0, x, y), expected))
-        except (IndexError, ValueError):
+            is_same = all(map(np.allclose, components(0.0, x, y), expected, strict=True))
+        except IndexError, ValueError:
             is_same = False
         positions = (x, y) if is_same else mesh
 
@@ -366,7 +365,7 @@ def _takes_time(source: Any) -> bool:
     if not callable(source) or isinstance(source, np.ufunc):
         return False
     try:
-        inspect.signature(source).bind(0.0, 0.0)
+        checks.signature(source).bind(0.0, 0.0)
     except TypeError:
         return True
     except ValueError:

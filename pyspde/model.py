@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from .errors import InputError
 from .operators import Operator
 from .terms import FieldTerm, Noise
 
-Term: TypeAlias = Callable[[Basis], Floats | Operator | FieldTerm]
+type Term = Callable[[Basis], Floats | Operator | FieldTerm]
 T = TypeVar("T")
 # Amplitudes further apart than exp(this) would overflow once squared and multiplied.
 _WIDEST_LOG_AMPLITUDE = 150
@@ -107,7 +107,7 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({', '.join(self.parameters)}; {self.basis})"
 
-    def on(self, basis: Basis) -> "Model":
+    def on(self, basis: Basis) -> Model:
         """The same equation in another basis."""
         if basis == self.basis:
             return self
@@ -138,7 +138,7 @@ class Model:
             return "unsteady" if is_flow and all(is_flow) else "nonlinear"
         return "coupled" if self.couplings else "diagonal"
 
-    def derived(self, make: Callable[["Model"], T]) -> T:
+    def derived(self, make: Callable[[Model], T]) -> T:
         """make(model), which is worked out once."""
         if make not in self._derived:
             self._derived[make] = make(self)

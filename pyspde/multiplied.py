@@ -28,14 +28,14 @@ def own_points(basis: Basis) -> list[Floats]:
 class CellPath(Path):
     """A field that was simulated on `own_points`, which is where `field` gives it by default."""
 
-    def field(self, cells: int | Sequence[int] | None = None) -> "xr.DataArray":
+    def field(self, cells: int | Sequence[int] | None = None) -> xr.DataArray:
         return self._field(own_points(self.basis)) if cells is None else super().field(cells)
 
 
 class PositivePath(CellPath):
     """Non-negative on its own points. Between them, its modes may ripple below zero."""
 
-    def field(self, cells: int | Sequence[int] | None = None) -> "xr.DataArray":
+    def field(self, cells: int | Sequence[int] | None = None) -> xr.DataArray:
         field = super().field(cells)
         for frame in field.values:
             frame[abs(frame) < _ROUNDING * frame.max()] = 0
@@ -52,11 +52,11 @@ class LogPath(Path):
         with np.errstate(under="ignore"):
             super().__init__(basis, times, signs * np.exp(logs), complete=complete)
 
-    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> "LogPath":
+    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> LogPath:
         times, logs = self.times[frames], self.logs[frames]
         return LogPath(self.basis, times, logs, self.signs, complete=self.complete)
 
-    def on(self, basis: Basis) -> "LogPath":
+    def on(self, basis: Basis) -> LogPath:
         modes = self.basis.locate(basis)
         logs = self.logs.take(modes, axis=1) + np.log(self.basis.height / basis.height)
         complete = self.complete and basis.modes == self.basis.modes

@@ -1,7 +1,7 @@
 """Linear maps between modes: a sparse matrix, or transforms where that would be too full."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from .arrays import Floats, Ints
 
 # A scipy.sparse.csr_array or a LinearOperator.
-Operator: TypeAlias = Any
+type Operator = Any
 
 
 def combined(factors: Sequence[float], operators: Sequence[Operator], size: int) -> Operator:

@@ -56,12 +56,12 @@ class Path:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> "Path":
+    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> Path:
         """Some of the frames: `path[::10]`."""
         times, coefficients = self.times[frames], self.coefficients[frames]
         return type(self)(self.basis, times, coefficients, complete=self.complete)
 
-    def on(self, basis: Basis) -> "Path":
+    def on(self, basis: Basis) -> Path:
         """The same record, in the modes and normalization of a basis that is part of ours."""
         if basis == self.basis:
             return self
@@ -70,7 +70,7 @@ class Path:
         complete = self.complete and basis.modes == self.basis.modes
         return Path(basis, self.times, coefficients, complete=complete)
 
-    def field(self, cells: int | Sequence[int] | None = None) -> "xr.DataArray":
+    def field(self, cells: int | Sequence[int] | None = None) -> xr.DataArray:
         """Values (time, x, y) at cell centres; by default, two cells for each mode."""
         counts = [2 * count for count in self.basis.modes]
         if cells is not None:
@@ -80,7 +80,7 @@ class Path:
                 raise InputError(f"cells = {cells} does not match the basis. Give one per axis.")
         return self._field(grids.centres(self.basis, counts))
 
-    def _field(self, axes: Sequence[Floats]) -> "xr.DataArray":
+    def _field(self, axes: Sequence[Floats]) -> xr.DataArray:
         import xarray as xr
 
         counts = [len(axis) for axis in axes]
@@ -112,7 +112,7 @@ class Frames:
     complete: bool
     paths: int = 1
 
-    def pooled(self, paths: int) -> "Frames":
+    def pooled(self, paths: int) -> Frames:
         return replace(self, paths=paths)
 
 

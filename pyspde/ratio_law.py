@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from statistics import NormalDist
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ from .arrays import Floats
 from .errors import InputError
 from .model import Model
 
-Complexes: TypeAlias = NDArray[np.complex128]
+type Complexes = NDArray[np.complex128]
 # The inversion is periodic, and holds within so many standard deviations of the mean.
 _REACH = 30
 _BLOCK, _MOST_NODES, _NEGLIGIBLE = 64, 2**16, 1e-11

@@ -32,7 +32,7 @@ class Readings:
     width: float = 0.0
     aliased: bool | None = None
 
-    def field(self, row: int = 0) -> "xr.DataArray":
+    def field(self, row: int = 0) -> xr.DataArray:
         import xarray as xr
 
         attrs: dict[str, Any] = {WIDTH: self.width}
@@ -48,7 +48,7 @@ class Readings:
         return xr.DataArray(self.values[row], coords, ("time", axis), "u", attrs)
 
     @classmethod
-    def of(cls, data: Any) -> "Readings":
+    def of(cls, data: Any) -> Readings:
         """From a DataArray over time, x or both."""
         if isinstance(data, Readings):
             return data
@@ -76,12 +76,12 @@ class Readings:
         return cls(times, positions.astype(float), values, width, aliased)
 
 
-def _is_ordered(data: "xr.DataArray") -> bool:
+def _is_ordered(data: xr.DataArray) -> bool:
     axes = [data.coords.variables.get(name) for name in data.dims]
     return all(a is not None and a.size and a.to_index().is_monotonic_increasing for a in axes)
 
 
-def _arranged(data: "xr.DataArray") -> "xr.DataArray":
+def _arranged(data: xr.DataArray) -> xr.DataArray:
     """Over time and x, either of which may have been one value or left unstated."""
     data = data.rename({n: str(n).lower() for n in data.coords if n != str(n).lower()})
     for name, unstated in ("time", 0.0), ("x", np.nan):

@@ -25,7 +25,7 @@ class Layout:
         self.places: Ints = basis.places - basis.places.min()
         self.size, self.strips = _unaliased(basis.size), 1
 
-    def in_strips(self, strips: int) -> "Layout":
+    def in_strips(self, strips: int) -> Layout:
         """With room for so many strips of one length."""
         layout = copy.copy(self)
         layout.size, layout.strips = strips * _unaliased(-(-len(self.places) // strips)), strips

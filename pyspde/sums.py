@@ -50,15 +50,15 @@ class Sums:
         low, high = sorted((first % count, second % count))
         return self.products[:, :, low * count - low * (low + 1) // 2 + high]
 
-    def of_rows(self, rows: Ints) -> "Sums":
+    def of_rows(self, rows: Ints) -> Sums:
         return replace(self, products=self.products[rows], starts=self.starts[rows])
 
-    def of_modes(self, modes: Ints) -> "Sums":
+    def of_modes(self, modes: Ints) -> Sums:
         return replace(
             self, products=self.products.take(modes, axis=-1), starts=self.starts[:, modes]
         )
 
-    def pooled(self, paths: int) -> "Sums":
+    def pooled(self, paths: int) -> Sums:
         """With each `paths` consecutive replications added together."""
         products = self.products.reshape(-1, paths, *self.products.shape[1:]).sum(1)
         starts = self.starts.reshape(len(products), paths, -1).sum(1)
@@ -67,7 +67,7 @@ class Sums:
         )
 
     @classmethod
-    def of(cls, model: Model, paths: Sequence[Path], edges: Floats | None = None) -> "Sums":
+    def of(cls, model: Model, paths: Sequence[Path], edges: Floats | None = None) -> Sums:
         """Steps on either side of any of the times `edges` are kept in different groups."""
         steps, groups = step_groups([path.times for path in paths])
         middles = np.concatenate([(path.times[1:] + path.times[:-1]) / 2 for path in paths])
@@ -165,7 +165,7 @@ class Regression:
     counts: Floats
 
     @classmethod
-    def of(cls, sums: Sums, spectrum: Floats, modes: Ints | None = None) -> "Regression":
+    def of(cls, sums: Sums, spectrum: Floats, modes: Ints | None = None) -> Regression:
         """`modes` says which the sums hold, if not all. `spectrum` may have a row for each."""
         model = sums.model
         modes = np.arange(model.basis.size) if modes is None else modes
@@ -201,6 +201,6 @@ class Tally:
     length: float
     count: float
 
-    def pooled(self, paths: int) -> "Tally":
+    def pooled(self, paths: int) -> Tally:
         pairs = self.pairs.reshape(-1, paths, *self.pairs.shape[1:]).sum(axis=1)
         return Tally(pairs, self.length, self.count * paths)

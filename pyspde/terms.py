@@ -1,6 +1,5 @@
 """Terms and noises that act on the field's values, for building a `Model`."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,7 +60,7 @@ class FieldTerm:
     degree: int = 1
     flow: Flow | None = None
 
-    def __call__(self, basis: Basis) -> "FieldTerm":
+    def __call__(self, basis: Basis) -> FieldTerm:
         return self
 
 
@@ -76,7 +75,7 @@ def _as_function(name: str, function: Callable[..., Any]) -> Function:
     if isinstance(function, np.ufunc):
         return Function(function, ())
     try:
-        others = list(inspect.signature(function).parameters.values())[1:]
+        others = list(checks.signature(function).parameters.values())[1:]
     except ValueError:
         others = []
     names = [p.name for p in others if p.default is p.empty and p.kind != p.VAR_POSITIONAL]

@@ -145,7 +145,7 @@ def information(
         changes = _repeated(Transition(one_step.propagator, first_change), count)[1]
         totals.append(count * start + changes)
     observed = np.argsort(np.concatenate(blocks.modes))[simulated.basis.locate(model.basis)]
-    total = sparse.csr_array(sparse.block_diag(totals))[observed][:, observed]
+    total = sparse.block_diag([*map(sparse.csr_array, totals)], "csr")[observed][:, observed]
     record = _Record(model, values, every * dt, count, total, simulated is model)
     matrix = record.ito(names) if method == "ito" else record.likelihood(names)
     return Information(tuple(names), matrix)

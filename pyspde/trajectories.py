@@ -30,11 +30,11 @@ class Trajectories:
     count: int
     paths: int = 1
 
-    def pooled(self, paths: int) -> "Trajectories":
+    def pooled(self, paths: int) -> Trajectories:
         return replace(self, paths=paths)
 
     @classmethod
-    def of(cls, frames: Frames) -> "Trajectories":
+    def of(cls, frames: Frames) -> Trajectories:
         first, rest = frames.coefficients[:, 0], frames.coefficients[:, 1:]
         totals, last = np.zeros((len(first), COLUMNS, first.shape[1])), first.copy()
         add(totals, last, rest, 0)

@@ -76,7 +76,7 @@ class Blocks:
 
     def transition(
         self, block: int, values: Mapping[str, float], step: float, scales: Floats
-    ) -> "Transition":
+    ) -> Transition:
         """A block's transition at sigma = 1, for the variables u / scales."""
         modes, spectrum = self.modes[block], self.model.spectrum(values)
         exact = transition(self.drift(block, values, spectrum), step)
@@ -140,21 +140,21 @@ class Transition:
         """Phi moment Phi'."""
         return product(product(self.propagator, moment), self.propagator.T)
 
-    def stretched(self, factors: Floats) -> "Transition":
+    def stretched(self, factors: Floats) -> Transition:
         """For the variables factors * u."""
         if (factors == 1).all():
             return self
         rows = factors[:, None]
         return Transition(rows * self.propagator / factors, rows * self.covariance * factors)
 
-    def of(self, modes: Ints) -> "Transition":
+    def of(self, modes: Ints) -> Transition:
         """For these variables, in this order. No other may act on them."""
         return Transition(
             self.propagator.take(modes, 0).take(modes, 1),
             self.covariance.take(modes, 0).take(modes, 1),
         )
 
-    def beside(self, other: "Transition") -> "Transition":
+    def beside(self, other: Transition) -> Transition:
         """For two independent states, one after the other."""
         from scipy.linalg import block_diag
 
@@ -163,12 +163,12 @@ class Transition:
             block_diag(self.covariance, other.covariance),
         )
 
-    def then(self, later: "Transition") -> "Transition":
+    def then(self, later: Transition) -> Transition:
         covariance = later.carried(self.covariance)
         covariance += later.covariance
         return Transition(product(later.propagator, self.propagator), covariance).pruned()
 
-    def pruned(self) -> "Transition":
+    def pruned(self) -> Transition:
         """Drop, in place, entries near rounding: they would widen the band and then underflow."""
         least_variance = abs(self.covariance.diagonal()).min() + 1e-150
         for matrix, size in (self.propagator, 1), (self.covariance, least_variance):

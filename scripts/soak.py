@@ -60,7 +60,7 @@ def kill(job: psutil.Popen, victim: str) -> bool:
                 segments.update(Path(mapping.path) for mapping in process.memory_maps())
     try:
         targets[victim].kill()
-    except (KeyError, psutil.NoSuchProcess):
+    except KeyError, psutil.NoSuchProcess:
         return False
     deadline = time.monotonic() + EXIT_SECONDS
     while running := [process for process in (job, *family) if is_running(process)]:

@@ -1,7 +1,5 @@
 """The options of every command that reads a measured field."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path

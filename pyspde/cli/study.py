@@ -1,7 +1,5 @@
 """The commands that take a study file or a study's output folder."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import json

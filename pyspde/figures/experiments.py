@@ -54,7 +54,7 @@ def transported_bump() -> Path:
     return path
 
 
-def projection_error(start: Path, cells: int) -> "xr.DataArray":
+def projection_error(start: Path, cells: int) -> xr.DataArray:
     """The bump's modes less the bump itself, whose mean is removed, at these cell centres."""
     projected = start.field(cells)[0]
     exact = fields.sample("bump", BUMP, fields.positions(projected, 2))

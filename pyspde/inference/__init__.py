@@ -1,6 +1,5 @@
 """Estimation of a model's parameters."""
 
-import inspect
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -94,7 +93,7 @@ def make(
     fixed = model.checked({} if known is None else known, partial=True)
     if fixed.get("sigma") == 0:
         raise InputError("A known sigma = 0 leaves no likelihood. Let sigma be estimated.")
-    accepted = dict(list(inspect.signature(kind).parameters.items())[2:])
+    accepted = dict(list(checks.signature(kind).parameters.items())[2:])
     for key in options.keys() - accepted.keys():
         raise checks.unknown(f'option of method "{method}":', key, ["known", *accepted])
     for key, argument in accepted.items():

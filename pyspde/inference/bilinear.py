@@ -45,7 +45,7 @@ class Logs:
     rounding: Floats
 
     @classmethod
-    def of(cls, frames: Frames) -> "Logs":
+    def of(cls, frames: Frames) -> Logs:
         logs = frames.coefficients
         changes = np.diff(logs, axis=1).reshape(len(logs) // frames.paths, -1, logs.shape[2])
         seen = np.isfinite(changes)
@@ -55,7 +55,7 @@ class Logs:
         return cls(changes, seen, np.tile(np.diff(frames.times), frames.paths), rounding)
 
     @classmethod
-    def read(cls, model: Model, data: Any) -> "Logs":
+    def read(cls, model: Model, data: Any) -> Logs:
         records = data if isinstance(data, list | tuple) else [data]
         changes, lengths, rounding = [], [], np.zeros(model.basis.size)
         for record, path in zip(records, as_paths(model, data), strict=True):

@@ -99,7 +99,7 @@ class Exact:
                 counts = batch.count * batch.weights.mean(axis=1)
                 mean += d_residuals @ d_residuals.T
                 noise += np.einsum("n,anm,bnm->ab", counts, d_logs, d_logs)
-                log_det += 2 * counts @ logs.sum(axis=1)
+                log_det += 2 * float(counts @ logs.sum(axis=1))
         except np.linalg.LinAlgError:
             # The point makes the drift so unstable that the covariance is lost.
             mean[:] = np.nan

@@ -49,7 +49,7 @@ class Derivatives:
     noise_information: Floats
 
     @classmethod
-    def at(cls, problem: Problem, point: Floats) -> "Derivatives":
+    def at(cls, problem: Problem, point: Floats) -> Derivatives:
         nudges = problem.nudges(point)
         (errors, logs), *moved = problem.pool.map(problem.whiten, [point, *point + np.diag(nudges)])
         frames, copies, modes = errors.shape
@@ -70,7 +70,7 @@ class Derivatives:
             d_logs @ d_logs.mT,
         )
 
-    def of_frames(self, frames: slice) -> "Derivatives":
+    def of_frames(self, frames: slice) -> Derivatives:
         parts = {name: array[frames] for name, array in vars(self).items() if name != "point"}
         return replace(self, **parts)
 
@@ -132,7 +132,7 @@ class Maximum:
     def on_bound(self) -> Mask:
         return np.pad(self._bounded & (self.point == 0), (0, int(self.problem.profiled)))
 
-    def moved(self, change: Floats) -> "Maximum":
+    def moved(self, change: Floats) -> Maximum:
         point = self.point + change[: len(self.point)]
         factor = self.factor * float(np.exp(change[len(point) :].sum()))
         return replace(self, point=np.where(self._bounded, point.clip(0), point), factor=factor)
@@ -140,12 +140,12 @@ class Maximum:
     def step(self, slope: Floats) -> Floats:
         return np.asarray(direction(slope[None], self.information[None], self.on_bound[None])[0])
 
-    def without(self, bias: Floats) -> "Maximum":
+    def without(self, bias: Floats) -> Maximum:
         """For a score that is too large by `bias`."""
         # Only on a bound is the score at the maximum other than zero.
         return self.moved(self.step(self.on_bound * self.scores[:, 0].sum(axis=0) - bias))
 
-    def of_frames(self, frames: slice) -> tuple["Maximum", float]:
+    def of_frames(self, frames: slice) -> tuple[Maximum, float]:
         """One step to some frames' own maximum, and its squared length in standard errors."""
         part = replace(self, tried=self.tried.of_frames(frames), point=self.tried.point)
         part = replace(part, factor=math.sqrt(part._variance))

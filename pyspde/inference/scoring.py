@@ -170,4 +170,4 @@ def dropped_density(squares: Floats, count: float, variance: Floats) -> tuple[Fl
     modes, so that models that drop different equations can be compared.
     """
     own = np.maximum(squares / count, variance[:, None])
-    return log_density(squares, 0, count, own).sum(-1), (own > variance[:, None]).sum(-1)
+    return log_density(squares, 0, count, own).sum(-1), (own > variance[:, None]).sum(-1, float)

@@ -46,7 +46,7 @@ class Series:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, frames: Ints) -> "Series":
+    def __getitem__(self, frames: Ints) -> Series:
         views = [self.views[frame] for frame in frames]
         return replace(self, times=self.times[frames], views=views, values=self.values[frames])
 

@@ -25,7 +25,7 @@ class Terms:
     trend: bool = False
 
     @classmethod
-    def asked(cls, removed: set[str], clock: Clock, times: Floats) -> "Terms":
+    def asked(cls, removed: set[str], clock: Clock, times: Floats) -> Terms:
         harmonics = 0
         if "seasonal" in removed:
             if not clock.time_unit:
@@ -83,7 +83,7 @@ class Tally:
 
     def constant(self) -> Floats:
         """(1, place)."""
-        level = self.moment[:, 0].sum() / max(self.counts.sum(), 1)
+        level = self.moment[:, 0].sum() / max(float(self.counts.sum()), 1)
         return np.full((1, len(self.moment)), level)
 
     def coefficients(self) -> Floats:

@@ -33,7 +33,7 @@ class FieldModel(Model):
         self.noises = noises
         self.parameters = (*terms, *noises)
 
-    def on(self, basis: Basis) -> "FieldModel":
+    def on(self, basis: Basis) -> FieldModel:
         return self if basis == self.basis else FieldModel(basis, self.terms, self.noises)
 
     def spectrum(self, values: Mapping[str, Any]) -> Floats:

@@ -31,7 +31,7 @@ class Projection:
     patterns: Ints
     masks: Floats
 
-    def __getitem__(self, frames: Ints) -> "Projection":
+    def __getitem__(self, frames: Ints) -> Projection:
         return Projection(
             self.sums[frames], self.squares[frames], self.patterns[frames], self.masks
         )

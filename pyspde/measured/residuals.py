@@ -14,7 +14,7 @@ def statistics(errors: Floats, seen: Mask, phase: Floats | None) -> dict[str, fl
     pairs, variance = (seen[1:] & seen[:-1]).sum(), (errors**2).sum() / count
     result = {
         "count": count,
-        "lag_one_correlation": (errors[1:] * errors[:-1]).sum() / max(pairs, 1) / variance,
+        "lag_one_correlation": (errors[1:] * errors[:-1]).sum() / max(int(pairs), 1) / variance,
         "excess_kurtosis": (errors**4).sum() / count / variance**2 - 3,
     }
     if (used := counts >= max(_LEAST_FRAMES, counts.max() / 2)).any():

@@ -56,7 +56,7 @@ class FieldFit(Fit):
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, **parts: Any) -> "FieldFit":
+    def of(cls, **parts: Any) -> FieldFit:
         field, basis = parts["field"], parts["truncation"].fitted
         return cls(
             model=parts["truncation"].model(parts["settings"], parts["current"]).on(basis),

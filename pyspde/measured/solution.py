@@ -55,7 +55,7 @@ class Solution:
         changes = np.linalg.cholesky(self.maximum.covariance).T.astype(float, copy=False)
         return [self._values(self.maximum.moved(sign * c)) for c in changes for sign in (1, -1)]
 
-    def debiased(self, twinned: "Solution") -> "Solution":
+    def debiased(self, twinned: Solution) -> Solution:
         """By the twins of a solution in the same coordinates, if it has any."""
         bias = score_bias(twinned.maximum)
         if bias is None or twinned.coordinates.names != self.coordinates.names:

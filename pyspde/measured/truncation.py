@@ -62,7 +62,7 @@ class Truncation:
     def dynamics(self, model: FieldModel, times: Floats) -> Dynamics:
         return Dynamics(model, self.order, times, self.places.size)
 
-    def shrunk(self, share: float, projection: Projection, settings: Settings) -> "Truncation":
+    def shrunk(self, share: float, projection: Projection, settings: Settings) -> Truncation:
         modes = [max(int(share * count + 0.5), min(count, 2)) for count in self.modes]
         carried = np.add(modes, 0 if settings.closed else _margin(projection))
         carried = np.minimum(carried, self.carried)

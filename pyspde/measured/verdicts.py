@@ -22,7 +22,7 @@ _MEANINGS = {
 _MISFIT = "The model fits badly: "
 
 
-def of(fit: "FieldFit") -> list[str]:
+def of(fit: FieldFit) -> list[str]:
     if not fit.converged:
         return [f"DID NOT CONVERGE. {NOT_CONVERGED}"]
     bounded = [name for name in fit.on_bound if name != "unresolved"]
@@ -42,7 +42,7 @@ def of(fit: "FieldFit") -> list[str]:
     return found
 
 
-def _stability(fit: "FieldFit") -> Iterator[str]:
+def _stability(fit: FieldFit) -> Iterator[str]:
     speed = math.hypot(*(fit[name].value for name in fit if name.startswith("velocity")))
     for kind, refits in fit.checks.get("stability", {}).items():
         sound = [refit for refit in refits if "parameters" in refit]
@@ -67,7 +67,7 @@ def _differ(
     return gap > max(chance, _LARGE_SHARE * size)
 
 
-def _residuals(fit: "FieldFit") -> Iterator[str]:
+def _residuals(fit: FieldFit) -> Iterator[str]:
     found = fit.checks["residuals"]
     chance, correlation = _BEYOND_CHANCE / math.sqrt(found["count"]), found["lag_one_correlation"]
     if abs(correlation) > max(0.1, chance):
@@ -102,7 +102,7 @@ def _residuals(fit: "FieldFit") -> Iterator[str]:
         yield f"{_MISFIT}errors follow the seasons. Try --remove seasonal."
 
 
-def _skill(fit: "FieldFit") -> Iterator[str]:
+def _skill(fit: FieldFit) -> Iterator[str]:
     for peer in "persistence", "climatology":
         leads = [
             str(row["lead"])

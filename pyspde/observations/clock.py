@@ -129,7 +129,7 @@ def _within(clock: Clock, times: Floats, period: object) -> slice:
         elif not all(end is None or re.match(r"\d{4}", str(end)) for end in ends):
             raise ValueError
         within: slice = index.slice_indexer(*(e if e is None else kind(e) for e in ends))
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         form = "dates such as 1982-01-31, 1982-01 or 1982" if clock.calendar else "numbers"
         raise InputError(
             f"--period is {ends[0]} to {ends[1]}, and the file runs {span(clock, times)}. "

@@ -36,7 +36,7 @@ def read_current(
     v: str | None = None,
     velocity_units: str | None = None,
     **options: Any,
-) -> tuple["Flow", list[str]]:
+) -> tuple[Flow, list[str]]:
     """The time mean of a gridded current over the record's box, and notes on how it was made.
 
     `u` and `v` name the components along x and y. The other keywords are those of `open_record`.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -39,7 +40,8 @@ class Window:
         with reading(array.name):
             block = variable.compute().transpose(..., *self.plane.dimensions).values
         block = block.reshape(-1, *block.shape[-len(pairs) :])
-        values = block[:, *(index - index.min() for _, index in pairs)]
+        offsets: list[Any] = [index - index.min() for _, index in pairs]
+        values = block[:, *offsets]
         return np.ascontiguousarray(values, np.float64)
 
 

@@ -78,7 +78,7 @@ class Sheet:
         self.path = path
         try:
             self._read(options.encoding)
-        except (UnicodeError, LookupError):
+        except UnicodeError, LookupError:
             raise InputError(
                 f"{path} is not text in the encoding {options.encoding.removesuffix('-sig')}. Save "
                 "it as CSV UTF-8, or give --encoding, such as cp1252 or utf-16."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +15,7 @@ from pyspde.errors import InputError
 from . import bare, tables
 from .options import Options, Remarks
 
-Source: TypeAlias = str | os.PathLike[str] | xr.Dataset | xr.DataArray | np.ndarray[Any, Any]
+type Source = str | os.PathLike[str] | xr.Dataset | xr.DataArray | np.ndarray[Any, Any]
 
 _NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from ..errors import InputError
 
 T = TypeVar("T")
-Sheet: TypeAlias = Figure | SubFigure
+type Sheet = Figure | SubFigure
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -45,7 +45,7 @@ def panels(figure: Sheet | None, count: int, *, extra_height: float = 0.0) -> li
     columns = math.ceil(count / rows)
     if figure is None:
         figure = new_figure(PANEL_WIDTH * columns, PANEL_HEIGHT * rows + extra_height)
-    if not isinstance(figure, Sheet):
+    if not isinstance(figure, Figure | SubFigure):
         raise InputError(f"figure = {figure!r} is not a Matplotlib Figure. Give an empty one.")
     grid = figure.add_gridspec(rows, columns)
     return [figure.add_subplot(grid[index]) for index in range(count)]
@@ -93,7 +93,7 @@ def plain(text: str, width: int = 40) -> str:
     return "".join(c if c.isprintable() else " " for c in text).replace("$", r"\$")
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
+def spread[T](items: Sequence[T], most: int) -> list[T]:
     """At most so many of the items, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(most, len(items)))
     return [items[round(place)] for place in places]

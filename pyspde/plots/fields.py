@@ -1,7 +1,7 @@
 """Fields and flows in space."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
@@ -22,7 +22,7 @@ from . import canvas
 if TYPE_CHECKING:
     import xarray as xr
 
-Record: TypeAlias = "Path | xr.DataArray"
+type Record = Path | xr.DataArray
 
 _LEAST_CELLS = 200
 _ARROWS = 16
@@ -73,7 +73,7 @@ def flow(flow: Flow, basis: Basis, *, ax: Axes | None = None) -> Figure:
 
 
 def animation(
-    data: "Record | Mapping[str, Record]",
+    data: Record | Mapping[str, Record],
     *,
     frames: int = 100,
     fps: float = 10,
@@ -133,7 +133,7 @@ class _Frames:
             raise InputError("The path has no frames. Give one that has.")
         self._data = data
 
-    def __getitem__(self, index: int) -> "xr.DataArray":
+    def __getitem__(self, index: int) -> xr.DataArray:
         if isinstance(self._data, Path):
             cells = [max(_LEAST_CELLS, 2 * count) for count in self._data.basis.modes]
             return self._data[[index]].field(cells)[0]
@@ -154,12 +154,12 @@ def _same_times(first: Floats, second: Floats) -> bool:
     return np.array_equal(first, second)
 
 
-def _largest(frame: "xr.DataArray") -> float:
+def _largest(frame: xr.DataArray) -> float:
     values = checks.real_array("The field", frame.values)
     return float(np.abs(values[np.isfinite(values)]).max(initial=np.finfo(np.float32).tiny))
 
 
-def _draw(ax: Axes, frame: "xr.DataArray", limit: float, colorbar: bool) -> Line2D | QuadMesh:
+def _draw(ax: Axes, frame: xr.DataArray, limit: float, colorbar: bool) -> Line2D | QuadMesh:
     limit, name = checks.positive("limit", limit), canvas.plain(str(frame.name or ""))
     positions = fields.positions(frame, frame.ndim)
     if frame.ndim == 1:

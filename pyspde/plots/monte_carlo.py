@@ -22,7 +22,7 @@ def require_results(results: object) -> None:
         )
 
 
-def summary_with_errors(results: Results) -> "pd.DataFrame":
+def summary_with_errors(results: Results) -> pd.DataFrame:
     """`results.summary()`, with `case`, the count of `intervals`, and more Monte Carlo errors.
 
     Those of `sd` and `rmse` take the estimates to be normal; that of `coverage` is binomial.

@@ -79,7 +79,7 @@ class _Sample:
     predicted_sd: float | None
 
     @classmethod
-    def of(cls, results: Results, parameter: str, case: int) -> "_Sample":
+    def of(cls, results: Results, parameter: str, case: int) -> _Sample:
         require_results(results)
         cases = results.manifest.cases
         truth = cases[checks.integer("case", case, least=0, most=len(cases) - 1)].truth

@@ -112,7 +112,7 @@ def error(
     return canvas.figure_of(axes[0])
 
 
-def _of_parameter(table: "pd.DataFrame", name: str, cases: int) -> "pd.DataFrame":
+def _of_parameter(table: pd.DataFrame, name: str, cases: int) -> pd.DataFrame:
     """A row for each case, which is empty if its model lacks the parameter."""
     return table[table["parameter"] == name].set_index("case").reindex(range(cases))
 

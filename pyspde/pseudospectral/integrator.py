@@ -77,10 +77,10 @@ class Walkers:
         states[:, 0] = grid.spread(rows)
         return cls(states, streams, np.zeros((len(rows), 7), np.int64), np.zeros(len(rows)))
 
-    def __getitem__(self, rows: Ints | slice) -> "Walkers":
+    def __getitem__(self, rows: Ints | slice) -> Walkers:
         return Walkers(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def __setitem__(self, rows: Ints, other: "Walkers") -> None:
+    def __setitem__(self, rows: Ints, other: Walkers) -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(other, field.name)
 

@@ -58,7 +58,7 @@ class Tape:
         answered, errors = self.reals[self._answered], []
 
         # ctypes would swallow a Ctrl-C that is raised on entering a function, before any `try`.
-        def listen() -> Generator[None, int, None]:
+        def listen() -> Generator[None, int]:
             try:
                 while True:
                     answer((yield))

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from ..measured import FieldFit
 
 
-def write_fit(fit: "FieldFit", out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+def write_fit(fit: FieldFit, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
     """Write a fit's estimates, checks and maps."""
     return page.write(page.checked(out, overwrite=overwrite), render_fit(fit))
 
 
-def render_fit(fit: "FieldFit") -> str:
+def render_fit(fit: FieldFit) -> str:
     # Imported here, as a study's report has no use for the readers of data files.
     from ..measured import summary
     from ..plots import fitted

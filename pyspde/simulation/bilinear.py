@@ -42,7 +42,7 @@ class BilinearPlan(Request):
         self.slopes = model.diagonal(self.values) - self.amplitudes**2 / 2
         self.motions = 1 if model.noise and model.noise.kind == "common" else model.basis.size
 
-    def run(self, kind: Any, seed: int, first: int, count: int) -> "BilinearRun":
+    def run(self, kind: Any, seed: int, first: int, count: int) -> BilinearRun:
         return BilinearRun(self, seed, first, count)
 
     @property

@@ -1,7 +1,5 @@
 """The exact step where modes do not interact, also for varying parameters and fractional noise."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from functools import cached_property

@@ -108,7 +108,7 @@ class GridPlan(Request):
 
         return extra
 
-    def run(self, kind: Any, seed: int, first: int, count: int) -> "GridRun":
+    def run(self, kind: Any, seed: int, first: int, count: int) -> GridRun:
         """With `kind` "field", frames have all the simulated modes. A "tally" has no frames."""
         return (TallyRun if kind == "tally" else GridRun)(self, seed, first, count, kind)
 

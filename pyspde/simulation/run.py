@@ -1,7 +1,5 @@
 """Runs: replications advanced in slices short enough to answer Ctrl-C and to checkpoint."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any

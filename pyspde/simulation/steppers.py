@@ -41,7 +41,7 @@ class Stepper:
         # What a run's own stepper remembers, for checkpoints.
         self.arrays: dict[str, Any] = {}
 
-    def for_run(self, seed: int, first: int, count: int) -> "Stepper":
+    def for_run(self, seed: int, first: int, count: int) -> Stepper:
         """With whatever these replications draw before they start."""
         return self
 

@@ -1,7 +1,5 @@
 """A run that keeps the sums for trajectory fitting, and no path."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

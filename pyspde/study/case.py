@@ -94,7 +94,7 @@ class Case:
             estimate=_built(self._estimate, "estimate"),
         )
 
-    def varied(self, changes: Table) -> "Case":
+    def varied(self, changes: Table) -> Case:
         """This case with some dotted keys set to other values."""
         settings = self.settings
         for key, value in changes.items():

@@ -78,7 +78,7 @@ def merge(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Re
 
 
 @contextmanager
-def opened(path: Path, manifest: Manifest, shard: int | None = None) -> Iterator["Folder"]:
+def opened(path: Path, manifest: Manifest, shard: int | None = None) -> Iterator[Folder]:
     """Lock the folder for the whole study or for one shard, and read what it holds."""
     with accessing(path):
         path.mkdir(parents=True, exist_ok=True)
@@ -221,6 +221,6 @@ def _gather(path: Path, manifest: Manifest) -> tuple[Results, bool]:
     if (path / RESULTS).exists():
         try:
             netcdf.read_into(path / RESULTS, results)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             return results, True
     return results, False

@@ -1,7 +1,5 @@
 """The file results.nc. It holds no dates, so equal results give equal bytes."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

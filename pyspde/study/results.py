@@ -1,7 +1,5 @@
 """The results of a study, finished or partial."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -168,7 +166,7 @@ def memory_needed(manifest: Manifest) -> int:
 def spans(chosen: NDArray[np.bool_]) -> list[range]:
     """The runs of true entries."""
     edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
-    return list(map(range, edges[::2], edges[1::2]))
+    return list(map(range, edges[::2], edges[1::2], strict=True))
 
 
 def build_record(package_versions: set[str], simd_levels: set[str]) -> Record:

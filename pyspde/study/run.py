@@ -4,8 +4,6 @@ On each rank the main thread passes messages and other threads compute. Whatever
 on one rank (an error, a signal) goes to rank zero, which saves, and has every rank raise it.
 """
 
-from __future__ import annotations
-
 import socket
 import sys
 import time

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
-from pyspde.checks import unknown
+from pyspde.checks import signature, unknown
 from pyspde.errors import InputError
 
 Table = dict[str, Any]
@@ -133,7 +133,7 @@ def keywords(function: Function, skip: int = 0) -> dict[str, inspect.Parameter]:
 @functools.lru_cache(maxsize=64)
 def _signature(function: Function) -> inspect.Signature:
     try:
-        return inspect.signature(function)
+        return signature(function)
     except ValueError:
         raise InputError(f"{function} has no signature. Wrap it in a Python function.") from None
 

@@ -1,7 +1,5 @@
 """A study: the cases that its settings and sweep describe."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping, Sequence

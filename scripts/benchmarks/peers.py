@@ -31,7 +31,7 @@ class Problem:
     @classmethod
     def of(
         cls, model: pyspde.Model, values: dict[str, float], start: np.ndarray, dt: float, steps: int
-    ) -> "Problem":
+    ) -> Problem:
         order = np.argsort(model.basis.places)
         scales = (values["sigma"] * model.spectrum(values) * np.sqrt(dt))[order]
         matrix = model.couplings["advection"].toarray()[np.ix_(order, order)]

@@ -29,7 +29,7 @@ def test_the_fit_maximises_the_gaussian_density(hurst):
 
     def density(theta):
         laws = (fractional_from_rest(hurst, theta * rate, 0.2, count) for rate in nu)
-        return sum(map(stats.multivariate_normal.logpdf, u, [None] * 3, laws))
+        return sum(map(stats.multivariate_normal.logpdf, u, [None] * 3, laws, strict=True))
 
     model = heat(3, hurst=hurst)
     path = pyspde.Path(model.basis, 0.2 * np.arange(count + 1), np.pad(u.T, [(1, 0), (0, 0)]))

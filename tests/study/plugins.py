@@ -32,7 +32,10 @@ def last_value(model, path):
 
 
 def blas_threads(model, path):
-    most = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+    most = max(
+        pool["num_threads"]
+        for pool in threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    )
     return dict.fromkeys(model.parameters, float(most))
 
 

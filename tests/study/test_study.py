@@ -201,14 +201,18 @@ def test_one_blas_thread_during_a_run_only(out, monkeypatch):
     study = Study(**TABLES | {"estimate": {"method": plugins.blas_threads}})
     with threadpoolctl.threadpool_limits(2):
         assert set(study.run(out).estimate.ravel()) == {1}
-        assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {2}
+        assert {
+            pool["num_threads"]
+            for pool in threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+        } == {2}
 
 
 def test_importing_changes_nothing_globally():
     code = """
 import os, signal, sys, scipy.linalg, threadpoolctl
 def state():
-    pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    pools = [pool["num_threads"] for pool in blas.info()]
     return dict(os.environ), sorted(pools), signal.getsignal(signal.SIGTERM), sys.excepthook
 before = state()
 from pyspde import Study

@@ -57,7 +57,7 @@ class Products:
     counts: Floats
 
     @classmethod
-    def of(cls, pairs: Floats, lengths: Floats, counts: Floats) -> "Products":
+    def of(cls, pairs: Floats, lengths: Floats, counts: Floats) -> Products:
         """From the upper triangle, (row, step length, pair, mode)."""
         count = math.isqrt(2 * pairs.shape[2])
         first, second = np.triu_indices(count)
@@ -65,7 +65,7 @@ class Products:
         sums[:, :, first, second] = sums[:, :, second, first] = pairs
         return cls(sums, lengths, counts)
 
-    def of_rows(self, rows: Ints | Sequence[int]) -> "Products":
+    def of_rows(self, rows: Ints | Sequence[int]) -> Products:
         return replace(self, sums=self.sums[rows])
 
 

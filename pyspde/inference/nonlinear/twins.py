@@ -94,7 +94,7 @@ class Twins:
         firsts = [np.arange(0, len(own), self.span) for own in self.groups]
         which = np.repeat(np.arange(len(firsts)), [len(own) for own in firsts])
         self.starts = starts = np.column_stack([which, np.concatenate(firsts)])
-        activity = np.concatenate([*map(np.add.reduceat, _activity(records), firsts)])
+        activity = np.concatenate([*map(np.add.reduceat, _activity(records), firsts, strict=True)])
         self.chances = (activity / activity.sum() + 0.5 / len(starts)) / 1.5
         self.least = self._rounded(
             max(_LEAST_PAIRS, max(_LEAST_STEPS, 4 * len(point)) / self.span, min(len(starts), 16))

@@ -102,7 +102,7 @@ class Axis:
 
     def pairs(
         self, one: tuple[int, int], other: tuple[int, int], reach: float, anchors: Floats
-    ) -> "_Pairs":
+    ) -> _Pairs:
         """Differences at `anchors`, given as fractions of the axis, and others within `reach`."""
         count, others = self.count(*one), self.count(*other)
         lags, shares = _lags(int(min(reach / self.step + 2 * max(one[1], other[1]), self.size - 1)))

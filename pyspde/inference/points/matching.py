@@ -86,7 +86,7 @@ class Matching(PointMethod):
             )
         grids = [self._layout(r) for r in records]
         return each(
-            lambda values: self._answer(list(map(self._record, grids, values))),
+            lambda values: self._answer(list(map(self._record, grids, values, strict=True))),
             zip(*(record.values for record in records), strict=True),
         )
 

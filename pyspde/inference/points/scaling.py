@@ -27,7 +27,7 @@ class Comparison:
     stderr: float
 
     @classmethod
-    def of(cls, short: Moment, long: Moment, points: Floats, kurtosis: float) -> "Comparison":
+    def of(cls, short: Moment, long: Moment, points: Floats, kurtosis: float) -> Comparison:
         """At the first of `points`."""
         misfit = float(long.residuals(points)[0] - short.residuals(points)[0])
         contrast = np.array([-1, 1])

@@ -245,7 +245,7 @@ class _Fitter:
             tried = values | {"diffusivity": diffusivity, "sigma": 1.0}
             shares = squares * self._variances(tried)
             rates = np.maximum(-self.wide.diagonal(tried), 1 / self.duration)
-            lost = -shares @ np.expm1(-rates * time)
+            lost = float(-shares @ np.expm1(-rates * time))
             wanted = (change - first / 4) / (variance - first / 4)
             return abs(lost / shares.sum() - min(wanted, 0.95)), diffusivity, lost
 

@@ -107,7 +107,7 @@ class Bumps:
     @classmethod
     def across(
         cls, low: float, high: float, radius: float, spacing: float, smoothness: int
-    ) -> "Bumps":
+    ) -> Bumps:
         room = high - low - 2 * radius
         count = min(int(room / spacing + 1e-9), MOST_ON_AN_AXIS - 1) + 1
         spread = room if count == MOST_ON_AN_AXIS else (count - 1) * spacing

@@ -23,7 +23,7 @@ _SLICE_VALUES = 2**16
 class _Recorder:
     """Turns frames of the first modes into values at points."""
 
-    def __init__(self, plan: "PointPlan", seed: int, first: int, count: int) -> None:
+    def __init__(self, plan: PointPlan, seed: int, first: int, count: int) -> None:
         self.plan = plan
         self.values = np.zeros((count, plan.frames + 1, len(plan.positions)))
         self.remainders = noise.streams(seed, first, count, _REMAINDER)
@@ -50,7 +50,7 @@ class _Recorder:
 class PointRun(Run):
     """For a linear equation, whose modes are read out as they come and are not stored."""
 
-    def __init__(self, plan: "PointPlan", seed: int, first: int, count: int) -> None:
+    def __init__(self, plan: PointPlan, seed: int, first: int, count: int) -> None:
         super().__init__(cast(Plan, plan.modal), seed, first, count)
         widest = max(len(plan.positions), len(self.plan.observed))
         self.roomy = min(self.roomy, max(64, _SLICE_VALUES // widest))
@@ -71,7 +71,7 @@ class PointRun(Run):
 class StoredRun(Replications):
     """For any other equation, whose frames are read out at the end."""
 
-    def __init__(self, plan: "PointPlan", seed: int, first: int, count: int) -> None:
+    def __init__(self, plan: PointPlan, seed: int, first: int, count: int) -> None:
         self.modal = plan.modal.run("frames", seed, first, count)
         self.recorder = partial(_Recorder, plan, seed, first, count)
 
