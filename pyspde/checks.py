@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import math
+import resource
 from annotationlib import Format
 from collections.abc import Callable, Collection
 from functools import cache
@@ -88,12 +89,13 @@ def finite_array(name: str, values: object) -> Floats:
 def _memory() -> int:
     import psutil
 
-    return int(psutil.virtual_memory().total)
+    total, cap = int(psutil.virtual_memory().total), resource.getrlimit(resource.RLIMIT_AS)[0]
+    return total if cap == resource.RLIM_INFINITY else min(total, cap)
 
 
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
     if size > _memory():
         raise InputError(
-            f"{what} needs {size / 1e9:,.1f} GB, and this machine has {_memory() / 1e9:,.1f} GB. "
+            f"{what} needs {size / 1e9:,.1f} GB, and this process may use {_memory() / 1e9:,.1f} GB. "
             f"{remedy}"
         )
