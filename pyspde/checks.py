@@ -96,6 +96,6 @@ def _memory() -> int:
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
     if size > _memory():
         raise InputError(
-            f"{what} needs {size / 1e9:,.1f} GB, and this process may use {_memory() / 1e9:,.1f} GB. "
+            f"{what} needs {size / 1e9:,.1f} GB, and this job may use {_memory() / 1e9:,.1f} GB. "
             f"{remedy}"
         )
