@@ -24,6 +24,8 @@ def combined(factors: Sequence[float], operators: Sequence[Operator], size: int)
 
 def weighted(left: Floats, operator: Operator, right: Floats) -> Operator:
     """diag(left) @ operator @ diag(right)."""
+    if is_zero(operator):
+        return operator
     if sparse.issparse(operator):
         result = sparse.csr_array(operator, copy=True)
         result.data *= np.repeat(left, np.diff(result.indptr)) * right[result.indices]
@@ -53,6 +55,8 @@ def probe(size: int) -> Floats:
 
 def norm(operator: Operator) -> float:
     """A bound on the 2-norm of a matrix; for transforms, power iteration with a margin."""
+    if is_zero(operator):
+        return 0.0
     if not isinstance(operator, LinearOperator):
         sizes = abs(operator)
         return float(np.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max()))

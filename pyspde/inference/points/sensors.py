@@ -61,7 +61,9 @@ class Sensors(PointMethod):
         if measurement_noise is None:
             self.names += (NOISE,)
         else:
-            self.fixed[NOISE] = checks.number(NOISE, measurement_noise, least=0) ** 2
+            if (noise := checks.number(NOISE, measurement_noise, least=0)) > 1e100:
+                raise InputError(f"{NOISE} = {noise:g} is out of range. Check its units.")
+            self.fixed[NOISE] = noise * noise
         self.nodes = np.linspace(0, self.length, 513)
         self.shapes = {n: term.at(self.nodes) for n, term in continuum.conductions(model).items()}
         self.roughness: Floats = np.zeros((0, len(self.shapes)))

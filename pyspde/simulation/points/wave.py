@@ -47,12 +47,15 @@ class _WaveStepper(_PythonStepper):
     """States are divided by their stationary standard deviations."""
 
     def __init__(self, plan: WavePlan) -> None:
-        from scipy.linalg import expm
-
         super().__init__(Layout(plan.model.basis), plan.spreads, plan.observed, plan.noisy)
-        drift = np.sqrt(plan.rates / plan.inertia)[:, None, None] * [[0, 1], [-1, 0]]
-        drift[:, 1, 1] = -1 / plan.inertia
-        propagator = expm(plan.dt * drift)
+        turn, decay = plan.dt * np.sqrt(plan.rates / plan.inertia), plan.dt / (2 * plan.inertia)
+        root = np.sqrt((decay - turn) * (decay + turn) + 0j)
+        root[root == 0] = 1e-100
+        # exp(-decay) times cosh(root) and sinh(root) / root, with no overflow and no cancellation.
+        slow, lost = np.exp(-(turn**2) / (root + decay)), -np.expm1(-2 * root)
+        even, odd = (slow * (1 - lost / 2)).real, (slow * lost / (2 * root)).real
+        entries = [[even + decay * odd, -turn * odd], [turn * odd, even - decay * odd]]
+        propagator = np.transpose(entries)
         sizes, directions = np.linalg.eigh(np.eye(2) - propagator @ propagator.mT)
         root = directions * np.sqrt(np.maximum(sizes, 0))[:, None]
         # (source, target, mode)
