@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from pyspde.cli.reading import pairs, reading_options, record_from
+from pyspde.cli.reading import pairs, parsed, reading_options, record_from
 from pyspde.cli.study import PATH
 from pyspde.errors import InputError
 from pyspde.progress import note
@@ -18,6 +18,7 @@ from pyspde.study.errors import located
 Command = TypeVar("Command", bound=Callable[..., Any])
 NOT_CONVERGED_STATUS = 1
 _CURRENT_KEYS = ("u", "v", "velocity_units")
+_SENSOR_KEYS = ("method", "equation", "walls", "boundary", "positions", "width", "shapes")
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 threads_option = click.option("--threads", type=int, help="Default: all cores.")
@@ -61,6 +62,13 @@ def _switch(name: str, text: str) -> Callable[[Command], Command]:
 @click.option("--u", metavar="V", help="The current's component along x.")
 @click.option("--v", metavar="V", help="The current's component along y.")
 @click.option("--velocity-units", metavar="U", help="The current's units, such as cm/s.")
+@click.option("--method", metavar="NAME", help="For sensors on a line. Default: by the data.")
+@click.option("--equation", metavar="NAME", help="For sensors. Default: heat.")
+@click.option("--walls", type=float, nargs=2, metavar="X0 X1", help="For sensors. Default: none.")
+@click.option("--boundary", metavar="B", help="At the walls: dirichlet, neumann or periodic.")
+@click.option("--positions", metavar="X1,X2,...", help="Of sensors that have a column each.")
+@click.option("--width", type=float, help="The length over which each sensor averages.")
+@click.option("--shapes", type=int, help="Cosines in a diffusivity that varies. Default: 1.")
 @threads_option
 @reading_options
 def fit(
@@ -75,9 +83,15 @@ def fit(
     reading: dict[str, Any],
     **options: Any,
 ) -> None:
-    """Fit advection and diffusion to a measured field, and check the fit."""
+    """Fit advection and diffusion to a measured field, or to sensors on a line."""
     from pyspde import measured
+    from pyspde.observations.sensors import holds_sensors
 
+    table = _read_model(model) if model else {}
+    is_asked = any(options[key] is not None or key in table for key in _SENSOR_KEYS)
+    if is_asked or holds_sensors(file, **parsed(reading)):
+        options |= {"out": out, "report": report, "current": current}
+        return _fit_sensors(file, table, options, reading, as_json=as_json)
     for target in filter(None, (out, report)):
         files.new(target, overwrite=overwrite, inputs=[file, model, current])
     if report:
@@ -86,7 +100,8 @@ def fit(
         page.checked(report, overwrite=overwrite)
     if out and report and out.resolve() == report.resolve():
         raise InputError("--out and --report name one file. Give two.")
-    table = _model_table(model) if model else {}
+    if model:
+        _check_model(model, table)
     stated = dict(table.pop("current", {}))
     if model and "file" in stated:
         named = model.parent / str(stated.pop("file"))
@@ -113,16 +128,49 @@ def fit(
         sys.exit(NOT_CONVERGED_STATUS)
 
 
-def _model_table(file: Path) -> dict[str, Any]:
-    from pyspde.measured.settings import Settings
+def _fit_sensors(
+    file: Path,
+    table: dict[str, Any],
+    options: dict[str, Any],
+    reading: dict[str, Any],
+    *,
+    as_json: bool,
+) -> None:
+    from pyspde.cli.sensors import Settings, fit_sensors
+    from pyspde.inference.fit import NOT_CONVERGED
+
+    given = {key: value for key, value in options.items() if value not in (None, ())}
+    for key in given.keys() - Settings.__annotations__.keys():
+        raise InputError(f"--{key.replace('_', '-')} applies to fields, not to sensors. Drop it.")
+    if not isinstance(table.get("known", {}), dict):
+        raise InputError("known is not a table. Write it as in known = { sigma = 1 }.")
+    given["known"] = table.get("known", {}) | _numbers(pairs("--known", options["known"]))
+    if "positions" in given:
+        try:
+            given["positions"] = [float(text) for text in given["positions"].split(",")]
+        except ValueError as error:
+            raise InputError(f"--positions: {error}. Write it as in 0.1,0.25,0.4.") from None
+    result = fit_sensors(file, table | given, parsed(reading))
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else repr(result))
+    if not result.fit.converged:
+        note(f"Error: {NOT_CONVERGED}")
+        sys.exit(NOT_CONVERGED_STATUS)
+
+
+def _read_model(file: Path) -> dict[str, Any]:
     from pyspde.study.settings import read
 
     with located(str(file)):
-        table = read(file)[1]
+        return read(file)[1]
+
+
+def _check_model(file: Path, table: dict[str, Any]) -> None:
+    from pyspde.measured.settings import Settings
+
+    with located(str(file)):
         Settings.of(table, others=("current",))
         if not isinstance(table.get("current", {}), dict):
             raise InputError('current is not a table. Write it as in current = { file = "c.nc" }.')
-    return table
 
 
 def _numbers(texts: dict[str, str]) -> dict[str, float]:

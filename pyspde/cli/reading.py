@@ -64,11 +64,15 @@ def pairs(option: str, texts: Sequence[str]) -> dict[str, str]:
     return {name.strip(): value for name, value in (text.split("=", 1) for text in texts)}
 
 
-def record_from(file: Path, reading: dict[str, Any]) -> Record:
-    from pyspde.observations import open_record
-
-    parsed = {
+def parsed(reading: dict[str, Any]) -> dict[str, Any]:
+    """As keywords of `open_record`."""
+    return reading | {
         "select": pairs("--select", reading["select"]),
         "times": reading["times"] and reading["times"].split(","),
     }
-    return open_record(file, **(reading | parsed))
+
+
+def record_from(file: Path, reading: dict[str, Any]) -> Record:
+    from pyspde.observations import open_record
+
+    return open_record(file, **parsed(reading))

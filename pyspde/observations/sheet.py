@@ -22,6 +22,7 @@ MOST_BYTES = 100_000_000
 _LINES_SAMPLED = 200
 _LEAST_COLUMNS = 4
 _TOTALS = r"(?i)((grand )?totals?|sum|mean|average):?"
+_NARROW_FORM = "a header, and columns for time, x and the value, or for time and each sensor"
 _FORM = "a header and one row for each measurement, with columns for x, y, time and the value"
 
 
@@ -31,8 +32,14 @@ def _split_label(label: str) -> tuple[str, str]:
     return (parts[1], parts[2].strip()) if parts else (label.strip(), "")
 
 
-def _header(lines: list[str]) -> tuple[str, int, int, list[tuple[str, str]]] | None:
-    """The separator, the lines of the header and of the first data, and the columns' labels."""
+def _header(
+    lines: list[str], is_narrow: bool
+) -> tuple[str, int, int, list[tuple[str, str]]] | None:
+    """The separator, the lines of the header and of the first data, and the columns' labels.
+
+    A narrow table, of sensors, may have only two columns, and numbers for their labels.
+    """
+    least = 2 if is_narrow else _LEAST_COLUMNS
     for separator in "\t;,| ":
         rows = [
             [cell.strip() for cell in row]
@@ -40,15 +47,24 @@ def _header(lines: list[str]) -> tuple[str, int, int, list[tuple[str, str]]] | N
             for row in csv.reader([line.strip("\n ")], delimiter=separator, skipinitialspace=True)
         ]
         widths = [sum(map(bool, row)) for row in rows]
-        counts = [text.are_numbers(text.cleaned(row)).sum() for row in rows]
+        counts = [int(text.are_numbers(text.cleaned(row)).sum()) for row in rows]
+        if is_narrow:
+            widths = [(text.cleaned(row) != "").sum() for row in rows]
+            first = next((n for n, width in enumerate(widths) if width), 0)
+            for n, row in enumerate(rows):
+                # Only a header starts with a name for time, or is first and starts with nothing.
+                name = _split_label(row[0].lstrip("# "))[0] if row else "?"
+                if names.evidence("time", name, {}) or (n == first and not name):
+                    counts[n] = 0
         data = [
             line
             for line, count in enumerate(counts)
-            if count >= 2 and widths[line] >= 3 and not lines[line].startswith("#")
+            if count >= least // 2 and widths[line] >= max(least - 1, 2)
+            if not lines[line].startswith("#")
         ]
         if not data or 2 * len(data) < sum(map(bool, widths[data[0] :])) - 2:
             continue
-        labels = [n for n in range(data[0]) if widths[n] >= _LEAST_COLUMNS and not counts[n]]
+        labels = [n for n in range(data[0]) if widths[n] >= least and not counts[n]]
         labels = [n for n in labels if abs(len(rows[n]) - len(rows[data[0]])) <= 1]
         if labels:
             # A second row of words, as ERDDAP writes, holds units.
@@ -64,12 +80,22 @@ def _header(lines: list[str]) -> tuple[str, int, int, list[tuple[str, str]]] | N
     return None
 
 
+def column_labels(path: Path, options: Options) -> list[tuple[str, str]]:
+    """The names and units of a narrow table's columns; none if it cannot be read."""
+    try:
+        with path.open(encoding=options.encoding) as file:
+            header = _header(list(islice(file, _LINES_SAMPLED)), is_narrow=True)
+    except OSError, UnicodeError, LookupError, csv.Error:
+        return []
+    return [] if header is None else [column for column in header[3] if column[0]]
+
+
 class Sheet:
     """Cells as text, indexed by line number. Each distinct text is converted once."""
 
     cells: pd.DataFrame
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: Options, *, is_narrow: bool = False) -> None:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(
                 f"{path} is past the limit of {MOST_BYTES / 1e6:g} MB for a table. Save it as "
@@ -77,7 +103,7 @@ class Sheet:
             )
         self.path = path
         try:
-            self._read(options.encoding)
+            self._read(options.encoding, is_narrow)
         except UnicodeError, LookupError:
             raise InputError(
                 f"{path} is not text in the encoding {options.encoding.removesuffix('-sig')}. Save "
@@ -101,12 +127,23 @@ class Sheet:
             else text.decimal_mark(pd.concat(map(self._sample, self.units)))
         )
 
-    def _read(self, encoding: str) -> None:
+    def _read(self, encoding: str, is_narrow: bool) -> None:
         with self.path.open(encoding=encoding) as file:
-            header = _header(list(islice(file, _LINES_SAMPLED)))
+            header = _header(list(islice(file, _LINES_SAMPLED)), is_narrow)
+            if header is None and is_narrow:
+                raise InputError(f"{self.path} is not a table of sensors. Give it {_NARROW_FORM}.")
             if header is None:
                 raise InputError(f"{self.path} is not a table in long format. Give it {_FORM}.")
             separator, top, first, columns = header
+            if (
+                is_narrow
+                and not columns[0][0]
+                and not any(
+                    names.evidence(role, name, {}) for name, _ in columns for role in ("x", "time")
+                )
+            ):
+                # pandas leaves an index without a name.
+                columns[0] = "time", ""
             labels = [name or f"unnamed {number}" for number, (name, _) in enumerate(columns)]
             if len(set(labels)) < len(labels):
                 raise InputError(

@@ -17,8 +17,8 @@ from .options import Options, Remarks
 
 type Source = str | os.PathLike[str] | xr.Dataset | xr.DataArray | np.ndarray[Any, Any]
 
-_NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
-_TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab")
+NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5")
+TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab")
 
 
 @contextmanager
@@ -58,11 +58,11 @@ def load(
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of one.")
     with reading(path):
-        if path.suffix.lower() in _TABLES:
+        if path.suffix.lower() in TABLES:
             return tables.read(path, options, remarks)
         if path.suffix.lower() in bare.SUFFIXES:
             return bare.labelled(bare.read(path), options, remarks)
-        if path.suffix.lower() in _NETCDF or not path.suffix:
+        if path.suffix.lower() in NETCDF or not path.suffix:
             return _netcdf(path, files), options
     raise InputError(
         f"{path} is in no format that pyspde reads. Save it as NetCDF (.nc), a table (.csv), "

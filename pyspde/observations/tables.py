@@ -23,7 +23,7 @@ _LEAST_SHARE_OF_GRID = 0.25
 
 def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Options]:
     sheet = Sheet(path, options)
-    selected = [_select(sheet, *pair) for pair in options.select.items()]
+    selected = [select(sheet, *pair) for pair in options.select.items()]
     (x,), (y,), time = _roles(sheet, options)
     others = [name for name in sheet.units if name not in (x, y, *time, *selected)]
     masks = [
@@ -44,11 +44,11 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
             "leaves a value unplaced. Correct or drop the row",
         )
         sheet.cells = sheet.cells[~unplaced]
-    times, frame = np.unique(_times(sheet, time, options), return_inverse=True)
+    distinct, frame = np.unique(times(sheet, time, options), return_inverse=True)
     dimensions, shape, positions, place = _places(sheet.numbers(x), sheet.numbers(y), x, y)
-    if len(times) * np.prod(shape) > MOST_VALUES:
+    if len(distinct) * np.prod(shape) > MOST_VALUES:
         raise InputError(
-            f"{len(times):,} times at {np.prod(shape):,} places are past the limit of "
+            f"{len(distinct):,} times at {np.prod(shape):,} places are past the limit of "
             f"{MOST_VALUES:,} values for a table. Check --x, --y and --time; if the places move, "
             "bin them on a grid."
         )
@@ -58,13 +58,13 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
 
     dataset = xr.Dataset(
         coords={
-            time[0]: (time[0], times, described(time[0])),
+            time[0]: (time[0], distinct, described(time[0])),
             x: (dimensions[-1], positions[0], described(x)),
             y: (dimensions[0], positions[1], described(y)),
         }
     )
     for name in {variable, *masks}:
-        values, table = sheet.numbers(name), np.full((len(times), np.prod(shape)), np.nan)
+        values, table = sheet.numbers(name), np.full((len(distinct), np.prod(shape)), np.nan)
         known = ~np.isnan(values)
         table[frame[known], place[known]] = values[known]
         sheet.refuse(
@@ -77,7 +77,7 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
     return dataset, replace(options, variable=variable, x=x, y=y, time=time[0], select={})
 
 
-def _select(sheet: Sheet, wanted: str, value: object) -> str:
+def select(sheet: Sheet, wanted: str, value: object) -> str:
     name = sheet.find("--select", wanted)
     keep = sheet.words(name) == str(value)
     if sheet.is_numeric(name):
@@ -89,41 +89,45 @@ def _select(sheet: Sheet, wanted: str, value: object) -> str:
     return name
 
 
-def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
-    """The columns of x, y and time. Time may be split over several."""
+def columns_of(sheet: Sheet, role: str, options: Options) -> list[str]:
+    """The column of x, y or time, if it can be told. Time may be split over several."""
+    if (given := getattr(options, role)) is not None:
+        parts = str(given).split(",") if role == "time" else [given]
+        return [sheet.find(f"--{role}", part) for part in parts]
     columns = {name.lower(): name for name in sheet.units}
-    dated = {"date", "time"} <= set(columns)
-    roles: dict[str, list[str]] = {}
-    for role in names.ROLES:
-        if (given := getattr(options, role)) is not None:
-            parts = str(given).split(",") if role == "time" else [given]
-            roles[role] = [sheet.find(f"--{role}", part) for part in parts]
-            continue
-        scores = {n: names.evidence(role, n, {"units": unit}) for n, unit in sheet.units.items()}
-        found = names.best({name: score for name, score in scores.items() if score})
-        if role == "time" and dated and not sheet.is_numeric(columns["time"]):
-            roles[role] = [columns["date"], columns["time"]]
-        elif role == "time" and {"year", "month"} <= set(columns) and max(scores.values()) < 2:
-            calendar = ("year", "month", "day", "hour", "minute", "second")
-            roles[role] = [columns[part] for part in calendar if part in columns]
-        elif len(found) == 1:
-            roles[role] = found
+    scores = {n: names.evidence(role, n, {"units": unit}) for n, unit in sheet.units.items()}
+    found = names.best({name: score for name, score in scores.items() if score})
+    if (
+        role == "time"
+        and {"date", "time"} <= set(columns)
+        and not sheet.is_numeric(columns["time"])
+    ):
+        return [columns["date"], columns["time"]]
+    if role == "time" and {"year", "month"} <= set(columns) and max(scores.values()) < 2:
+        calendar = ("year", "month", "day", "hour", "minute", "second")
+        return [columns[part] for part in calendar if part in columns]
+    return found if len(found) == 1 else []
+
+
+def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
+    roles = {role: found for role in names.ROLES if (found := columns_of(sheet, role, options))}
     used = [name for parts in roles.values() for name in parts]
     if unknown := [role for role in names.ROLES if role not in roles]:
         spare = iter(sorted(set(sheet.units) - set(used) - {options.variable}))
         example = " ".join(
             f"--{role} {','.join(roles.get(role) or [next(spare, 'NAME')])}" for role in names.ROLES
         )
+        hint = " If they are sensors on a line, give --positions." * (unknown == ["x", "y"])
         raise InputError(
             f"Cannot tell which of the columns {names.listing(sheet.units)} hold "
-            f"{' and '.join(unknown)}. Name them, as in {example}."
+            f"{' and '.join(unknown)}. Name them, as in {example}.{hint}"
         )
     if len(set(used)) < len(used):
         raise InputError("--x, --y and --time name the same column twice. Give three columns.")
     return [roles[role] for role in names.ROLES]
 
 
-def _times(sheet: Sheet, columns: list[str], options: Options) -> NDArray[Any]:
+def times(sheet: Sheet, columns: list[str], options: Options) -> NDArray[Any]:
     numeric = options.date_format is None and all(map(sheet.is_numeric, columns))
     if numeric and len(columns) == 1:
         return sheet.numbers(columns[0])

@@ -1,0 +1,173 @@
+"""``pyspde fit`` on readings of sensors along one axis."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyspde import checks, estimate, models
+from pyspde.basis import Basis
+from pyspde.errors import InputError
+from pyspde.inference.fit import Fit
+from pyspde.model import Model
+from pyspde.observations.sensors import SensorRecord, read_sensors
+from pyspde.study.settings import Table, arguments
+
+FORMAT_VERSION = 1
+EQUATIONS = ("heat", "bibinger_trabs", "damped_wave", "multiplicative_heat", "variable_diffusivity")
+# Up to this many sensors between walls, the filter is quick, and it alone allows for their noise.
+_FEW_SENSORS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options for sensors, and the keys of a model file. Lengths are in the file's numbers."""
+
+    method: str | None = None
+    equation: str = "heat"
+    walls: Any = None
+    boundary: str = "dirichlet"
+    positions: Any = None
+    width: float | None = None
+    shapes: int = 1
+    damping: bool = False
+    drift: bool = False
+    measurement_noise: bool | None = None
+    known: Table | None = None
+
+
+@dataclass(frozen=True)
+class SensorFit:
+    fit: Fit
+    record: SensorRecord
+    notes: list[str]
+
+    def units(self, name: str) -> str:
+        """Where the file has none, "length" and "time" stand for its own."""
+        record = self.record
+        length, time = record.length_unit or "length", record.time_unit or "time"
+        value = record.units or "value"
+        noise = "" if self.fit.model.noise else f"{value} "
+        return {
+            "diffusivity": f"{length}²/{time}",
+            "damping": f"1/{time}",
+            "reaction": f"1/{time}",
+            "inertia": time,
+            "advection": f"{length}/{time}",
+            "velocity_x": f"{length}/{time}",
+            "advection_ratio": f"1/{length}",
+            "measurement_noise": value,
+            "sigma": f"{noise}{length}^(1/2) {time}^(-1/2)",
+            "integrated_volatility": f"{noise and f'({value})² '}{length}",
+            "scaled_volatility": f"{noise and f'({value})² '}{time}^(1/2)",
+        }["diffusivity" if name.startswith("diffusivity") else name]
+
+    def to_dict(self) -> dict[str, Any]:
+        fit = self.fit
+        return {
+            "format_version": FORMAT_VERSION,
+            "parameters": {
+                name: {
+                    "value": _finite(e.value),
+                    "stderr": _finite(e.stderr),
+                    "units": self.units(name),
+                }
+                for name, e in fit.items()
+            },
+            "method": fit.method,
+            "converged": fit.converged,
+            "on_bound": fit.on_bound,
+            "log_likelihood": _finite(fit.log_likelihood),
+            "aic": _finite(fit.aic),
+            "tests": {name: vars(test) for name, test in getattr(fit, "tests", {}).items()},
+            "frames": self.record.field.sizes["time"],
+            "sensors": self.record.field.sizes["x"],
+            "notes": [*getattr(fit, "notes", ()), *self.notes],
+        }
+
+    def __repr__(self) -> str:
+        listed = "; ".join(f"{name} in {self.units(name)}" for name in self.fit)
+        return "\n".join([repr(self.fit), f"Units: {listed}.", *self.notes])
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def fit_sensors(file: Path, table: Table, reading: Mapping[str, Any]) -> SensorFit:
+    settings = Settings(**arguments(Settings, table))
+    record = read_sensors(file, positions=settings.positions, **reading)
+    frames, sensors = record.field.shape
+    notes = [f"{sensors:,} sensors at {frames:,} times were read.", *record.notes]
+    field, length = record.field, None
+    if settings.walls is not None:
+        walls = checks.finite_array("walls", settings.walls) * record.scale
+        if walls.shape != (2,) or walls[1] <= walls[0]:
+            raise InputError("walls must be two increasing positions, as in --walls 0 1.")
+        field, length = field.assign_coords(x=field.x - walls[0]), float(walls[1] - walls[0])
+    else:
+        notes.append("No wall is taken to be near. If one is, give --walls.")
+    model, refusals = _model(settings, length), []
+    for method in _methods(settings, frames, sensors):
+        options: dict[str, Any] = {}
+        if method == "sensors":
+            options["width"] = settings.width and settings.width * record.scale
+            options["measurement_noise"] = 0 if settings.measurement_noise is False else None
+        elif settings.width or settings.measurement_noise:
+            raise InputError("--width and --measurement-noise need --method sensors, and --walls.")
+        known = dict(settings.known or {})
+        if method == "sensors" and "measurement_noise" in known:
+            options["measurement_noise"] = known.pop("measurement_noise")
+        try:
+            fit = estimate(model, field, method=method, known=known, **options)
+        except InputError as error:
+            refusals.append(str(error))
+            continue
+        return SensorFit(fit, record, notes + [f"The first method refused: {r}" for r in refusals])
+    hint = 'Here, write --known NAME=VALUE and --method NAME; "sensors" needs --walls X0 X1.'
+    raise InputError(" ".join([*refusals[:1], hint]))
+
+
+def _model(settings: Settings, length: float | None) -> Model:
+    equation = checks.choice("equation", settings.equation, EQUATIONS)
+    if length is None:
+        needs_walls = (
+            settings.drift or settings.damping or settings.method in ("sensors", "lattice")
+        )
+        if equation != "heat" or needs_walls or settings.boundary != "dirichlet":
+            raise InputError("This fit needs the ends of the domain. Give them, as in --walls 0 1.")
+        return models.heat_on_line()
+    # A measured field has a mean of its own. The modes are chosen by the method.
+    basis = Basis(length, 9, settings.boundary, constant=True)
+    if equation == "heat":
+        return models.advection_diffusion(
+            basis, gamma=0, damping=settings.damping, drift=settings.drift
+        )
+    if settings.drift or (settings.damping and equation != "variable_diffusivity"):
+        raise InputError(f"{equation} has terms of its own. Leave out --damping and --drift.")
+    if equation == "variable_diffusivity":
+        return models.variable_diffusivity(basis, shapes=settings.shapes, damping=settings.damping)
+    model: Model = getattr(models, equation)(basis)
+    return model
+
+
+def _methods(settings: Settings, frames: int, sensors: int) -> list[str]:
+    """In the order to try them."""
+    needs_filter = (
+        settings.damping or settings.drift or settings.width or settings.measurement_noise
+    )
+    if settings.method is not None:
+        return [settings.method]
+    if settings.equation == "damped_wave":
+        return ["lattice"]
+    if frames <= 2:
+        return ["spatial_variation"]
+    if settings.equation == "variable_diffusivity" or (needs_filter and settings.walls is not None):
+        return ["sensors"]
+    if settings.equation == "multiplicative_heat":
+        return ["variation" if sensors > 4 else "temporal_variation"]
+    by_increments = "double_increments" if sensors > 1 else "realised_volatility"
+    if settings.equation == "heat" and settings.walls is not None:
+        return ["sensors", by_increments][:: 1 if sensors <= _FEW_SENSORS else -1]
+    return [by_increments]
