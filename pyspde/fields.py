@@ -61,9 +61,6 @@ def seconds(values: Any) -> Floats:
     return evened(checks.finite_array("time", values), values)
 
 
-_times = seconds
-
-
 def evened(axis: Floats, stored: Any) -> Floats:
     """Evenly spaced, if only the rounding of the `stored` values says otherwise."""
     even = np.linspace(axis[0], axis[-1], len(axis))
