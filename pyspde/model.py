@@ -52,13 +52,23 @@ class Model:
             raise InputError(
                 f"basis = {basis!r} is not a Basis. Give pyspde.Basis(lengths, modes)."
             )
-        if not terms or not all(map(callable, terms.values())) or {"sigma", "gamma"} & set(terms):
+        if not (_are_terms(terms) and terms) or {"sigma", "gamma"} & set(terms):
             raise InputError(
                 "terms must map one or more names, other than sigma and gamma, to functions of a "
                 "basis, such as {'diffusivity': lambda basis: -basis.eigenvalues}."
             )
-        self.noise, self.fixed, self.dividing = noise, dict(fixed or {}), dict(dividing or {})
-        self._check_extras(basis, terms)
+        fixed = {} if fixed is None else fixed
+        dividing = {} if dividing is None else dividing
+        _check_extras(basis, terms, noise, fixed, dividing)
+        self.noise, self.fixed, self.dividing = noise, dict(fixed), dict(dividing)
+        if isinstance(nonnegative, str):
+            nonnegative = [nonnegative]
+        if not isinstance(nonnegative, Collection) or not all(
+            isinstance(n, str) for n in nonnegative
+        ):
+            raise InputError(f"nonnegative = {nonnegative!r} is no list of names. Give one.")
+        if not (amplitudes is None or callable(amplitudes)):
+            raise InputError("amplitudes is not a function. Give one that takes a basis.")
         if basis.constant and gamma != 0 and not noise:
             raise InputError(
                 f"gamma = {gamma} gives the constant mode infinite noise, as its eigenvalue is 0. "
@@ -83,27 +93,6 @@ class Model:
                 f"{next(iter(self.couplings))} couples them. Leave it out, or use hurst = 0.5."
             )
 
-    def _check_extras(self, basis: Basis, terms: Mapping[str, Term]) -> None:
-        if not isinstance(self.noise, Noise | None):
-            raise InputError(f"noise = {self.noise!r} is not a noise. Make one with pyspde.terms.")
-        if self.fixed.keys() & {*terms, "sigma", "gamma"} or not all(
-            map(callable, self.fixed.values())
-        ):
-            raise InputError("fixed must map labels that are not parameters to terms. Rename them.")
-        for name, numerator in self.dividing.items():
-            checks.choice("term", name, terms)
-            checks.choice("numerator", numerator, [n for n in terms if n not in self.dividing])
-        if self.noise and self.noise.on_cells:
-            if basis.boundary == "periodic" and not all(count % 2 for count in basis.modes):
-                raise InputError(
-                    f"modes = {basis.modes} leaves a cosine without its sine, and multiplicative "
-                    "noise needs both. Give odd numbers of periodic modes."
-                )
-            if self.noise.kind == "positive" and basis.size < np.prod(basis.modes):
-                raise InputError(
-                    "A field without its constant mode cannot be positive. Use constant = true."
-                )
-
     def __repr__(self) -> str:
         return f"Model({', '.join(self.parameters)}; {self.basis})"
 
@@ -112,18 +101,13 @@ class Model:
         if basis == self.basis:
             return self
         if basis not in self._resized:
-            self._resized[basis] = Model(
-                basis,
-                self.terms,
-                gamma=self.gamma,
-                nonnegative=self.nonnegative,
-                amplitudes=self.amplitudes,
-                hurst=self.hurst,
-                noise=self.noise,
-                fixed=self.fixed,
-                dividing=self.dividing,
-            )
+            self._resized[basis] = self.changed(basis=basis)
         return self._resized[basis]
+
+    def changed(self, **changes: Any) -> Model:
+        """A model with these of its arguments replaced."""
+        names = checks.signature(Model).parameters
+        return Model(**{name: getattr(self, name) for name in names} | changes)
 
     @property
     def family(self) -> str:
@@ -259,3 +243,33 @@ class Model:
 
 def _rank(term: Any) -> int:
     return 0 if isinstance(term, FieldTerm) else int(term.ndim)
+
+
+def _are_terms(terms: object) -> bool:
+    return isinstance(terms, Mapping) and all(
+        isinstance(name, str) and callable(term) for name, term in terms.items()
+    )
+
+
+def _check_extras(
+    basis: Basis, terms: Mapping[str, Term], noise: object, fixed: Any, dividing: object
+) -> None:
+    if not isinstance(noise, Noise | None):
+        raise InputError(f"noise = {noise!r} is not a noise. Make one with pyspde.terms.")
+    if not _are_terms(fixed) or fixed.keys() & {*terms, "sigma", "gamma"}:
+        raise InputError("fixed must map labels that are not parameters to terms. Rename them.")
+    if not isinstance(dividing, Mapping):
+        raise InputError(f"dividing = {dividing!r} is not a table. Give {{term: numerator}}.")
+    for name, numerator in dividing.items():
+        checks.choice("term", name, terms)
+        checks.choice("numerator", numerator, [n for n in terms if n not in dividing])
+    if noise and noise.on_cells:
+        if basis.boundary == "periodic" and not all(count % 2 for count in basis.modes):
+            raise InputError(
+                f"modes = {basis.modes} leaves a cosine without its sine, and multiplicative "
+                "noise needs both. Give odd numbers of periodic modes."
+            )
+        if noise.kind == "positive" and basis.size < np.prod(basis.modes):
+            raise InputError(
+                "A field without its constant mode cannot be positive. Use constant = true."
+            )

@@ -126,3 +126,12 @@ def test_a_function_that_fails_is_named():
         pyspde.simulate(model, {"f": 1, "sigma": 1}, dt=0.1, steps=2, seed=1)
     with pytest.raises(pyspde.InputError, match="Unknown argument 'rate'"):
         terms.pointwise(lambda u, rate: rate * u)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"terms": True}, {"fixed": 3}, {"dividing": ["a"]}, {"nonnegative": 1}, {"amplitudes": 2}],
+)
+def test_a_models_arguments_are_checked(wrong):
+    with pytest.raises(pyspde.InputError, match=next(iter(wrong))):
+        Model(Basis(1, 4), **{"terms": {"a": terms.laplacian}} | wrong)
