@@ -26,6 +26,8 @@ from .scoring import direction
 _EPSILON = float(np.finfo(float).eps)
 # Below this, doubles lose digits.
 _SMALLEST = 1e-300
+# A relative error from rounding that is as good as none.
+_SPARED = 1e-9
 NO_MODES = (
     "No mode stays clear of zero for a whole step, so the data identify nothing. "
     "Use a shorter step, or a start with the modes in it."
@@ -65,14 +67,16 @@ class Logs:
                 logs = path.logs
             else:
                 is_clear = sizes > _SMALLEST
-                if fields.is_labelled(record):
-                    # A mode of a field is known only to the rounding of its largest.
-                    precision = np.finfo(record.dtype if record.dtype.kind == "f" else float).eps
+                flips = np.diff(np.sign(path.coefficients), axis=0) != 0
+                if fields.is_labelled(record) or flips[is_clear[1:]].any():
+                    # Modes that come from a field are known only to the rounding of its largest.
+                    kind = getattr(record, "dtype", sizes.dtype)
+                    precision = np.finfo(kind if kind.kind == "f" else float).eps
                     errors = precision * np.linalg.norm(sizes, axis=1, keepdims=True) / sizes
                     is_clear &= errors < precision**0.5
                 # Once lost, a mode stays out, so that its steps are chosen by their past alone.
                 is_clear = np.logical_and.accumulate(is_clear)
-                if (np.diff(np.sign(path.coefficients), axis=0) != 0)[is_clear[1:]].any():
+                if flips[is_clear[1:]].any():
                     raise InputError(
                         "A mode changes sign, which noise that is proportional to it cannot "
                         "cause. Use a model with additive noise."
@@ -188,8 +192,9 @@ class OneMode(_OfLogs):
 class TwoModes(_OfLogs):
     """Two modes share their noise, so their ratio gives the diffusivity exactly.
 
-    The standard error is that of rounding. Sigma is then the MLE from the slower mode. By default
-    that is the mode seen longest, and the other is the one that rounding harms least.
+    The standard error is that of rounding, and of any scatter between steps. Sigma is the MLE from
+    the first mode, by default the one seen longest. The other is the slowest that rounding spares,
+    as a solver's errors grow with the rate.
     """
 
     name = "two_modes"
@@ -217,8 +222,15 @@ class TwoModes(_OfLogs):
         summing = _EPSILON * abs(gaps) * math.sqrt(len(logs.lengths))
         errors = (logs.rounding + logs.rounding[rows, first, None] + summing) / abs(divisors)
         errors = np.where(divisors == 0, np.inf, errors)
-        second = errors.argmin(axis=1) if self.modes is None else 0 * rows + self.modes[1]
-        theta = ((gaps - shared * (rest - rest[first, None])) / divisors)[rows, second]
+        thetas = (gaps - shared * (rest - rest[first, None])) / divisors
+        enough = np.fmax(errors.min(axis=1, keepdims=True), _SPARED * abs(thetas))
+        slowest = ((errors <= enough) & np.isfinite(errors)).argmax(axis=1)
+        second = slowest if self.modes is None else 0 * rows + self.modes[1]
+        theta, steps = thetas[rows, second], logs.changes[rows, :, second]
+        steps = steps - logs.changes[rows, :, first]
+        steps -= (gaps / shared)[rows, second, None] * logs.lengths
+        scatter = np.sqrt(((steps * both[rows, :, second]) ** 2).sum(1)) / divisors[rows, second]
+        error = np.hypot(errors[rows, second], scatter)
         count, time, slope, squares = (x[rows, first] for x in (counts, time, slope, squares))
         # The root of T v**2 / 4 + n v = the squares about the rate.
         total = squares + time * (slope - rest[first] - theta * own[first]) ** 2
@@ -226,7 +238,7 @@ class TwoModes(_OfLogs):
         spread = variance / (2 * count + time * variance)
         size = len(self.names)
         values = np.column_stack([theta, np.sqrt(variance)])[:, :size]
-        variances = np.column_stack([errors[rows, second] ** 2, spread])[:, :size]
+        variances = np.column_stack([error**2, spread])[:, :size]
         result = independent(self.names, values, variances, model.basis.size)
         why = f"{unidentified([self.unknown])} Two modes of different rates must both be there."
         result.problems = dict.fromkeys(np.flatnonzero(np.isinf(variances[:, 0])).tolist(), why)

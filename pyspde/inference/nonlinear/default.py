@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import checks, noise
+from ... import checks
 from ...arrays import Floats
 from ...design import Design
 from ...errors import InputError
@@ -17,31 +17,28 @@ from ...pseudospectral.integrator import step_seconds
 from ...sums import Tally
 from ..fit import Estimates, Fit
 from ..method import Method, independent
+from .differences import likelier
 from .equations import Equations, Unknowns, sandwich
-from .reading import layout_of, read, rows_of
+from .pilots import least, screened, whitened
+from .reading import layout_of, noise_per_value, read, rows_of
 from .series import Layout, Products, Reader, Record
-from .twins import Twins, seed_of
+from .twins import TOO_COARSE, Twins
 
-# A pilot takes about so many values, in no fewer and no more steps than these.
-_PILOT_VALUES, _PILOT_STEPS = 2**14, (16, 128)
 # Of the fastest mode in one step. Below this, twins are seldom needed.
 _SMALL_DECAY = 0.1
 # An equation is dropped if its error beyond the noise has this share of the noise's variance,
 # and is far above that of the best.
 _MOST_CONTAMINATION = 0.25
-# A purpose for `noise.streams`.
-_MASKS = (7,)
 _ROUNDS = 8
+# Dividing by an amplitude within so many times the noise of measurement would only magnify that.
+_ABOVE_BLUR = 15
 # Where the bias is more than this share of an estimate, it changes with the estimate.
 _STEEP = 0.03
-TOO_COARSE = (
-    "The frames are too far apart for this drift: correcting for the time step did not settle. "
-    "Use a smaller dt, or fix a parameter with `known`."
-)
 
 
 class Trapezoid(Method):
-    """`measurement_noise` is the standard deviation of white noise in each coefficient."""
+    """`measurement_noise` is the standard deviation of white noise in each value of a field,
+    or in each coefficient of a path."""
 
     name = "likelihood"
 
@@ -55,7 +52,10 @@ class Trapezoid(Method):
 
     def __call__(self, data: Any) -> Fit:
         layout, records = read(self.model, data)
-        return self.as_fit(self._fit(layout, [records]))
+        blur = self.blur * noise_per_value(self.model, data)
+        if self.names and not blur:
+            layout = likelier(layout, self.unknowns, data, records)
+        return self.as_fit(self._fit(layout, [records], blur))
 
     def keeps(self, design: Design) -> str:
         """Sums where twins are unlikely to be needed. Replications that need them run again."""
@@ -73,7 +73,8 @@ class Trapezoid(Method):
 
     def batch(self, kept: Frames | Tally) -> Estimates:
         if isinstance(kept, Frames):
-            return self._fit(layout_of(self.model, self.model.basis, kept.complete), rows_of(kept))
+            layout = layout_of(self.model, self.model.basis, kept.complete)
+            return self._fit(layout, rows_of(kept), self.blur)
         products = Products.of(kept.pairs[:, None], np.array([kept.length]), np.array([kept.count]))
         result = self._plain(layout_of(self.model, self.model.basis, True), products)
         return self.unknowns.reported(result)
@@ -100,13 +101,13 @@ class Trapezoid(Method):
         )
         return result
 
-    def _fit(self, layout: Layout, rows: Sequence[Sequence[Record]]) -> Estimates:
+    def _fit(self, layout: Layout, rows: Sequence[Sequence[Record]], blur: float) -> Estimates:
         count, size, model = len(rows), len(self.names), layout.model
         if not size:
             raise InputError("known fixes every parameter. Leave at least one to estimate.")
-        # The noise in the field, once its coefficients are summed.
-        blur = self.blur * model.basis.height * math.sqrt(model.basis.size)
-        reader = Reader(layout, 3 * blur)
+        reader = Reader(
+            layout, _ABOVE_BLUR * blur * model.basis.height * math.sqrt(model.basis.size)
+        )
         nothing = np.full((count, size), math.nan)
         result = independent(self.names, nothing, nothing, len(layout.modes))
         if not model.noise:
@@ -120,74 +121,15 @@ class Trapezoid(Method):
             result.problems.pop(row, None)
             try:
                 if model.noise:
-                    sums, point = _whitened(equations, reader, rows[row])
+                    sums, point = whitened(equations, reader, rows[row], blur)
                 else:
-                    point = _screened(equations, sums := products.of_rows([row]))
-                twins = Twins(equations, reader, rows[row], point, self.blur)
+                    point = screened(equations, sums := products.of_rows([row]), blur**2)
+                twins = Twins(equations, reader, rows[row], point, blur)
                 result.values[row], result.covariance[row] = _corrected(twins, sums, point)
                 result.converged[row], result.equations = True, int(equations.used.sum())
             except InputError as error:
                 result.problems[row] = str(error)
         return self.unknowns.reported(result)
-
-
-def _started(equations: Equations, products: Products) -> Floats:
-    pilot = equations.pilot(products)
-    for problem in pilot.problems.values():
-        raise InputError(problem)
-    points, _, converged = equations.solve(products, pilot.values)
-    if not np.isfinite(point := (points if converged[0] else pilot.values)[0]).all():
-        raise InputError(TOO_COARSE)
-    return np.asarray(point)
-
-
-def _screened(equations: Equations, products: Products) -> Floats:
-    """A start for the twins, from the equations whose errors are not far above the smallest."""
-    limit = 3 + 40 / products.counts.sum()
-    for _ in range(_ROUNDS):
-        point = _started(equations, products)
-        squares = equations.mean_squares(point, products)
-        usual = max(np.quantile(squares[equations.used], 0.25), _least(equations, squares))
-        is_far = squares > limit * usual
-        equations.used = equations.used & ~is_far
-        if squares[is_far].sum() < 0.1 * squares.sum():
-            break
-    equations.used = np.ones_like(equations.used)
-    return point
-
-
-def _least(equations: Equations, values: Floats) -> float:
-    """What enough equations to fit the unknowns do not exceed."""
-    own = np.sort(values[equations.used])
-    return float(own[min(2 * len(equations.unknowns.names), len(own) - 1)])
-
-
-def _whitened(
-    equations: Equations, reader: Reader, records: Sequence[Record]
-) -> tuple[Products, Floats]:
-    """The sums under multiplicative noise, which need the diagonal rates, and a first estimate."""
-    model, unknowns = equations.layout.model, equations.unknowns
-    steps = int(np.clip(_PILOT_VALUES // model.basis.size, *_PILOT_STEPS))
-    stride = -(-sum(len(record.times) for record in records) // steps)
-    before = np.concatenate([record.coefficients[:-1:stride] for record in records])
-    draws = noise.normals(noise.streams(seed_of(records), 0, 1, _MASKS), *before.shape)[0]
-    reader.rates, values = np.zeros_like(reader.rates), {"gamma": 0.5, **unknowns.known}
-    for _ in range(_ROUNDS):
-        shocks = draws * model.spectrum(values)
-        pure = shocks.take(equations.layout.modes, axis=1)
-        equations.inflation = (reader.masked(before, shocks) ** 2).sum(0) / (pure**2).sum(0)
-        if not (equations.inflation > 0).all():
-            raise InputError("The noise's amplitude is zero in these data. Check the record.")
-        products = reader.products([records], steps)
-        point = _screened(equations, products)
-        last, values = values, {n: v[0] for n, v in unknowns.values(point[None]).items()}
-        rates = equations.rates(point[None], equations.layout.whole_diagonals)[0] + 0 * reader.rates
-        change, reader.rates = abs(rates - reader.rates), rates
-        is_settled = (change < 0.05 * (abs(rates) + 4 / products.lengths.max())).all()
-        if is_settled and abs(values.get("gamma", 0.5) - last.get("gamma", 0.5)) < 0.05:
-            break
-    products = reader.products([records])
-    return products, _screened(equations, products)
 
 
 def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats, Floats]:
@@ -196,12 +138,15 @@ def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats,
     found = twins.measure(point, products, twins.least)
     while found.is_under_resolved and twins.widen():
         found = twins.measure(point, products, twins.least)
-    limit = max(_MOST_CONTAMINATION, 3 * _least(equations, found.contamination))
-    is_used = found.contamination <= limit
+    # Modes were chosen already for the noise of measurement, which twins follow exactly.
+    limit = max(
+        _MOST_CONTAMINATION + 2 * bool(twins.blur), 3 * least(equations, found.contamination)
+    )
+    is_used = equations.used & (found.contamination <= limit)
     if equations.layout.model.noise:
         # Errors that are mostly other modes' noise repeat one another.
-        is_used &= equations.inflation <= max(1.5, 3 * _least(equations, equations.inflation))
-    if not is_used.all() and is_used.sum() > len(point):
+        is_used &= equations.inflation <= max(1.5, 3 * least(equations, equations.inflation))
+    if equations.used.sum() > is_used.sum() > len(point):
         equations.used = is_used
         found = twins.measure(point, products, twins.least)
 

@@ -9,7 +9,6 @@ from ...arrays import Ints
 from ...basis import AXES, Basis
 from ...errors import InputError
 from ...model import Model
-from ...multiplied import own_points
 from ...path import COMPLETE, Frames, Path, describe
 from ..records import as_paths
 from .series import Layout, Record
@@ -24,11 +23,6 @@ def _read(model: Model, record: Any) -> Any:
     wanted = basis.with_modes(np.maximum(record.shape[1:], basis.modes).tolist())
     path = fields.read_path(record, basis, wanted)
     path.complete |= record.attrs.get(COMPLETE) == describe(path.basis)
-    if model.noise and model.noise.kind == "matched":
-        # Point values hold all the finer modes, as those of the matched scheme stand for.
-        given, (own,) = record["x"].values, own_points(path.basis)
-        inside = given[(given > own[0] / 2) & (given < own[-1] + own[0] / 2)]
-        path.complete |= inside.shape == own.shape
     return path
 
 
@@ -46,6 +40,15 @@ def read(model: Model, data: Any) -> tuple[Layout, list[Record]]:
         model.require_times(path.times[0], path.times[-1])
     layout = layout_of(model, wide, all(path.complete for path in paths))
     return layout, [Record(path.times, path.coefficients) for path in paths]
+
+
+def noise_per_value(model: Model, data: Any) -> float:
+    """In each coefficient, from white noise of size 1 in the data's values."""
+    first = data[0] if isinstance(data, list | tuple) else data
+    if not fields.is_labelled(first):
+        return 1.0
+    frame = fields.arranged(first, ("time", *AXES[: model.basis.dimension]))[0]
+    return float(1 / (model.basis.height * np.sqrt(frame.size)))
 
 
 def layout_of(model: Model, wide: Basis, complete: bool) -> Layout:

@@ -149,6 +149,21 @@ class Reader:
         cells.points(inverse)[:] = cells.points(amplitudes) / np.maximum(squares, floor)
         return amplitudes, inverse
 
+    def amplitude_change(self, before: Floats, after: Floats) -> float:
+        """The median factor by which the noise's root mean square rises or falls in these steps."""
+        assert self.cells
+        first, last = (
+            (self.cells.points(self._divisors(self.cells, rows)[0]) ** 2).sum(axis=1).ravel()
+            for rows in (before, after)
+        )
+        return float(np.exp(np.median(abs(np.log(last / first)[: len(before)])) / 2))
+
+    def gain(self, before: Floats) -> float:
+        """By how much the errors multiply the variance of white noise in the field."""
+        assert self.cells
+        inverse = self.cells.points(self._divisors(self.cells, before)[1])
+        return float((inverse**2).mean(axis=1).sum() / len(before))
+
     def masked(self, before: Floats, shocks: Floats) -> Floats:
         """What the errors would show of these shocks, where the amplitude is too faint to undo."""
         if self.cells:

@@ -36,6 +36,12 @@ _MOST_WIDENING, _MOST_MODES = 10, 2**16
 # Of the hidden modes' energy, in the highest of them.
 _MOST_TAIL = 0.003
 _BATCH_VALUES = 2**21
+# A step that needs more than this has forgotten the frame that it started from.
+_MOST_SUBSTEPS = 2**13
+TOO_COARSE = (
+    "The frames are too far apart for this drift: correcting for the time step did not settle. "
+    "Use a smaller dt, or fix a parameter with `known`."
+)
 BLEW_UP = (
     "The fitted equation blows up within a step, so its bias cannot be measured. "
     "Use frames that are closer in time, or fix a parameter with `known`."
@@ -203,7 +209,9 @@ class Twins:
                 while not integrator(group).advance(
                     own_walkers, end - begin, kept[0], self.observed, shocks=kept[1]
                 ):
-                    pass
+                    spent = (own_walkers.substeps - walkers.substeps[rows]).mean()
+                    if spent > _MOST_SUBSTEPS * (1 + own_walkers.steps.mean()):
+                        raise InputError(TOO_COARSE)
                 walkers[rows] = own_walkers
                 frames[rows, begin + 1 : end + 1], shocks[rows, begin:end] = kept[:, :, 1:]
         if walkers.failed.any():
