@@ -49,6 +49,10 @@ class Flow(ABC):
         """Refuse times at which the flow is not known."""
         return
 
+    def moments(self, wanted: Floats) -> list[tuple[float, Flow]]:
+        """Times and steady flows, between which it is nearly linear. It may have its own times."""
+        return [(0.0, self)]
+
     def half_waves(self, axis: int, most: int) -> int:
         """How fine its detail is along an axis, if it is known to fit the walls; else `most`."""
         return most
@@ -268,6 +272,9 @@ class _Frames(_Unsteady):
     def half_waves(self, axis: int, most: int) -> int:
         return max(flow.half_waves(axis, most) for flow in self.flows)
 
+    def moments(self, wanted: Floats) -> list[tuple[float, Flow]]:
+        return list(zip(self.times.tolist(), self.flows, strict=True))
+
     def between(self, time: float) -> tuple[int, float]:
         """The frame before a time, and the share of the next."""
         frame = min(max(int(self.times.searchsorted(time)) - 1, 0), len(self.times) - 2)
@@ -323,6 +330,9 @@ class _Moving(_Unsteady):
     psi: Any = None
     u: Any = None
     v: Any = None
+
+    def moments(self, wanted: Floats) -> list[tuple[float, Flow]]:
+        return [(time, self.at(time)) for time in wanted.tolist()]
 
     def at(self, time: float) -> Flow:
         if self.psi:

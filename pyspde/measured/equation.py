@@ -1,8 +1,7 @@
 """The equation that is fitted to a measured field, and its steps between frames."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from pyspde.inference.state_space import System
 from pyspde.model import Model, Term
 from pyspde.observations.units import YEAR
 from pyspde.path import step_groups
-from pyspde.transition import Blocks, Transition
+from pyspde.transition import Blocks, Transition, transition
 
+from .current import Current
 from .settings import Settings
 
 MONTH = YEAR / 12
@@ -39,18 +39,6 @@ class FieldModel(Model):
     def spectrum(self, values: Mapping[str, Any]) -> Floats:
         shifted = self.basis.eigenvalues + values.get("noise_range", np.inf) ** -2
         return np.asarray(shifted ** -np.asarray(values.get("gamma", 0.0))[..., None])
-
-
-@dataclass(frozen=True, eq=False)
-class Current:
-    """A flow's matrix in one basis, which holds its matrix in every smaller one."""
-
-    basis: Basis
-    matrix: Floats
-
-    def __call__(self, basis: Basis) -> Floats:
-        inside = self.basis.locate(basis)
-        return -self.matrix[np.ix_(inside, inside)]
 
 
 def _second_derivative(axis: int, basis: Basis) -> Floats:
@@ -102,6 +90,8 @@ class Dynamics:
         self.model, self.order, self.places = model, order, places
         self.blocks = model.derived(Blocks)
         self.lengths, (self.steps,) = step_groups([times])
+        self.times, current = times, model.terms.get("advection")
+        self._current = current if isinstance(current, Current) and current.moves else None
         self.duration = float(times[-1] - times[0])
         self._slopes = [advection.axis_matrix(model.basis, axis, 1).toarray() for axis in (0, 1)]
 
@@ -109,8 +99,35 @@ class Dynamics:
     def step(self) -> float:
         return float(np.median(self.lengths[self.steps]))
 
+    def ahead(
+        self, values: Mapping[str, float], start: float, lengths: Floats
+    ) -> Iterator[Transition]:
+        """Consecutive steps from any time."""
+        steady: dict[float, Transition] = {}
+        for length in lengths.tolist():
+            if self._current and start < self._current.times[-1]:
+                yield self._moving(self._current, values, start, length)
+            else:
+                if length not in steady:
+                    steady[length] = self.transition(values, length)
+                yield steady[length]
+            start += length
+
+    def _moving(
+        self, current: Current, values: Mapping[str, float], start: float, length: float
+    ) -> Transition:
+        model, spectrum = self.model, self.model.spectrum(values)
+        still = model.coupling({**values, "advection": 0}).toarray() + np.diag(
+            model.diagonal(values)
+        )
+        parts = (
+            transition((still + values["advection"] * term) * (spectrum / spectrum[:, None]), part)
+            for part, term in current.stages(model.basis, start, length)
+        )
+        return reduce(Transition.then, parts).stretched(values["sigma"] * spectrum).of(self.order)
+
     def transition(self, values: Mapping[str, float], length: float) -> Transition:
-        """Over any time."""
+        """Over any time, with any current at its mean."""
         if "advection" in values:
             size = len(self.order)
             whole, scales = (
@@ -134,7 +151,7 @@ class Dynamics:
         velocity = values.get(f"velocity_{AXES[axis]}", 0)
         return np.asarray(-np.diag(rates) - velocity * self._slopes[axis])
 
-    def system(self, values: Mapping[str, float]) -> System:
+    def _by_length(self, values: Mapping[str, float]) -> list[Transition]:
         groups, transitions = np.arange(len(self.lengths)), {}
         turning = operators.norm(self.model.coupling(values)) if groups.size > 8 else 0
         for members, nodes, weights in bands(self.lengths, groups, turning):
@@ -144,9 +161,16 @@ class Dynamics:
                 matrices = np.array([[each.propagator, each.covariance] for each in exact])
                 for member, pair in zip(members, np.tensordot(weights.T, matrices, 1), strict=True):
                     transitions[member] = Transition(*pair)
+        return [transitions[group] for group in groups]
+
+    def system(self, values: Mapping[str, float]) -> System:
+        if self._current:
+            ordered = list(self.ahead(values, self.times[0], np.diff(self.times)))
+            steps = np.arange(len(ordered))
+        else:
+            ordered, steps = self._by_length(values), self.steps
         # Each mode starts with the variance that it would settle at without the flow.
         rates = 1 / self.duration - self.model.diagonal(values)
         prior = (values["sigma"] * self.model.spectrum(values)) ** 2 / (2 * rates)
         noise = values.get("measurement_noise", 0) ** 2 / self.places
-        ordered, aliased = [transitions[g] for g in groups], values.get("unresolved", 0) ** 2
-        return System(ordered, self.steps, prior[self.order], noise, aliased)
+        return System(ordered, steps, prior[self.order], noise, values.get("unresolved", 0) ** 2)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from pyspde.inference.fit import NO_NOISE
 from pyspde.inference.state_space import Series, View
 
 from .coordinates import LARGEST_GAMMA
-from .equation import Current, Dynamics, mean_model
+from .current import Current
+from .equation import Dynamics, FieldModel, mean_model
 from .reduction import Reduced
 from .settings import Settings
 from .solution import Solution, solve
@@ -43,6 +44,18 @@ class Fitter:
     settings: Settings
     current: Current | None
     pool: Executor
+    _models: dict[tuple[int, ...], FieldModel] = field(default_factory=dict, init=False)
+
+    @property
+    def _has_twins(self) -> bool:
+        return bool(self.settings.debias and self.reduced.terms.mean)
+
+    def _model(self, truncation: Truncation) -> FieldModel:
+        """Kept, as a model builds its matrices once."""
+        key = (*truncation.modes, *truncation.carried, *truncation.outer)
+        if key not in self._models:
+            self._models[key] = truncation.model(self.settings, self.current)
+        return self._models[key]
 
     def _remainders(self, series: Series) -> tuple[float, float]:
         is_costly = self.reduced.projection.has_moving_gaps and len(series) > 2 * _STRETCH
@@ -59,12 +72,12 @@ class Fitter:
     def fine(self, truncation: Truncation, series: Series, start: Values | None) -> Solution:
         """With twins, if the bias from what was removed is to be undone."""
         series = series[measured(series)]
-        pilot = (
-            self._pilot(truncation, series, start) or self.rough(truncation, series, start).values
-        )
-        dynamics = truncation.dynamics(truncation.model(self.settings, self.current), series.times)
-        twinned = self._twinned(series, dynamics, pilot)
-        return self.solve(truncation, twinned, pilot, self._remainders(series)[0])
+        remainder, pilot = self._remainders(series)[0], self._pilot(truncation, series, start)
+        if not self._has_twins:
+            return self.solve(truncation, series, pilot or start, remainder)
+        pilot = pilot or self.rough(truncation, series, start).values
+        dynamics = truncation.dynamics(self._model(truncation), series.times)
+        return self.solve(truncation, self._twinned(series, dynamics, pilot), pilot, remainder)
 
     def part(
         self, truncation: Truncation, series: Series, whole: Solution, frames: slice
@@ -90,7 +103,7 @@ class Fitter:
 
     def _twinned(self, series: Series, dynamics: Dynamics, values: Values) -> Series:
         reduced = self.reduced
-        if not (self.settings.debias and reduced.terms.mean):
+        if not self._has_twins:
             return series
         times = reduced.times[np.searchsorted(reduced.even_times, series.times)]
         with contextlib.suppress(np.linalg.LinAlgError):
@@ -110,7 +123,7 @@ class Fitter:
             )
         if not np.ptp(series.values[:, 0], axis=0).any():
             raise InputError(NO_NOISE)
-        model = truncation.model(self.settings, self.current)
+        model = self._model(truncation)
         known = model.checked(self.settings.known or {}, partial=True)
         if 0 in (known.get("sigma"), known.get("noise_range")):
             raise InputError("A known sigma or noise_range cannot be 0. Give a number above it.")

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from pyspde import operators
 from pyspde.arrays import Floats, Ints
+from pyspde.cores import thread_count
 from pyspde.errors import InputError
 from pyspde.flows import Flow
 from pyspde.inference.state_space import Series, innovations
 from pyspde.observations import Options, Record, open_record, read_current
 from pyspde.observations.units import YEAR
 from pyspde.progress import Progress
-from pyspde.study.resources import one_blas_thread, thread_count
+from pyspde.study.resources import one_blas_thread
 
 from . import residuals, skill, stability
-from .equation import Current
+from .current import Current
 from .fitter import Fitter, domain_means, measured
 from .reduction import Reduced, reduce
 from .result import FieldFit, Uncertain
@@ -76,8 +76,9 @@ def fit(
             reduced.places, projections, reduced.even_times, modes, settings, pool
         )
         if current is not None:
-            matrix = operators.as_matrix(current.matrix(truncation.wide)).toarray()
-            current = Current(truncation.wide, matrix)
+            current = Current.of(current, truncation.wide, reduced.times, reduced.even_times, pool)
+            if current.moves:
+                notes.append("Past the current's last frame, forecasts take its mean.")
         fitter = Fitter(reduced, settings, current, pool)
         with Progress(3 + 2 * settings.checks, "Fitting") as bar:
             fitter, coarser, solution = _solved(fitter, truncation, series, notes)

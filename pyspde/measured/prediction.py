@@ -11,6 +11,7 @@ import numpy as np
 
 from pyspde.arrays import Floats, Ints
 from pyspde.inference.state_space import System, filtered, smoothed
+from pyspde.transition import Transition
 
 from .fitter import domain_means, mean_dynamics, mean_series
 from .result import FieldFit
@@ -56,17 +57,16 @@ class Predictor:
             domain_means(self.reduced, self.truncation, self.frames[-1:], state), state
         )
         covariance = self._joined(self.frames[-1], covariance, system)
-        steps = {
-            length: self.mean_dynamics.transition(mean, length).beside(
-                self.dynamics.transition(field, length)
-            )
-            for length in set(lengths.tolist())
-        }
+        start = self.dynamics.times[-1]
+        pairs = (
+            self.mean_dynamics.ahead(mean, start, lengths),
+            self.dynamics.ahead(field, start, lengths),
+        )
         states, spreads = np.empty((len(lengths), len(state))), []
-        for index, length in enumerate(lengths.tolist()):
-            state = states[index] = steps[length].propagator @ state
+        for index, step in enumerate(map(Transition.beside, *pairs, strict=True)):
+            state = states[index] = step.propagator @ state
             if variances:
-                covariance = steps[length].carried(covariance) + steps[length].covariance
+                covariance = step.carried(covariance) + step.covariance
                 spreads.append(self._variances(covariance))
         return self._tables(states[:, 0], states[:, 1:]), np.array(spreads) if variances else None
 

@@ -13,7 +13,7 @@ from pyspde.arrays import Floats
 from pyspde.inference.fit import Fit
 
 from . import verdicts
-from .equation import Current
+from .current import Current
 from .reduction import Reduced
 from .settings import Settings
 from .truncation import Truncation

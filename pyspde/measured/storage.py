@@ -14,7 +14,7 @@ from pyspde.errors import InputError
 from pyspde.study import files
 
 from .baseline import Terms
-from .equation import Current
+from .current import Current
 from .places import Places
 from .projection import Projection
 from .reduction import Reduced
@@ -75,7 +75,13 @@ def save_fit(fit: FieldFit, file: str | os.PathLike[str], *, overwrite: bool = F
         "step_error": ("place", fit.step_error),
     }
     if fit.current:
-        variables["current"] = (("to_mode", "from_mode"), fit.current.matrix)
+        variables["current"] = (("to_mode", "from_mode"), fit.current.mean)
+        if fit.current.moves:
+            variables["current_times"] = ("current_frame", fit.current.times)
+            variables["currents"] = (
+                ("current_frame", "to_mode", "from_mode"),
+                fit.current.matrices,
+            )
     text = json.dumps(about, default=lambda array: array.tolist())
     dataset = reduced.layout.assign(variables).assign_attrs(provenance(_KIND), fit=text)
     for name in variables:
@@ -87,6 +93,14 @@ def _uncertain(stored: dict[str, Any]) -> Uncertain:
     size = len(stored["names"])
     stored["covariance"] = np.reshape(stored["covariance"], (size, size))
     return Uncertain(**stored)
+
+
+def _current(dataset: xr.Dataset, truncation: Truncation) -> Current | None:
+    if "currents" in dataset:
+        return Current(truncation.wide, dataset.current_times.values, dataset.currents.values)
+    if "current" in dataset:
+        return Current(truncation.wide, np.zeros(1), dataset.current.values[None])
+    return None
 
 
 def load_fit(file: str | os.PathLike[str]) -> FieldFit:
@@ -122,7 +136,7 @@ def load_fit(file: str | os.PathLike[str]) -> FieldFit:
         reduced=reduced,
         settings=Settings(**about["settings"]),
         truncation=truncation,
-        current=Current(truncation.wide, dataset.current.values) if "current" in dataset else None,
+        current=_current(dataset, truncation),
         field=_uncertain(about["field"]),
         domain_mean=about["domain_mean"] and _uncertain(about["domain_mean"]),
         step_error=dataset.step_error.values,

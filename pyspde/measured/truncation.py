@@ -12,7 +12,8 @@ from pyspde.basis import Basis
 from pyspde.errors import InputError
 from pyspde.inference.state_space import Series
 
-from .equation import Current, Dynamics, FieldModel, field_model
+from .current import Current
+from .equation import Dynamics, FieldModel, field_model
 from .places import Places
 from .projection import ALIASED, Projection
 from .reduction import WIDEST_MARGIN

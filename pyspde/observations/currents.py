@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import cftime
 import numpy as np
 import xarray as xr
 
+from pyspde import checks
 from pyspde.arrays import Floats
 from pyspde.errors import InputError
 
@@ -35,10 +37,13 @@ def read_current(
     u: str | None = None,
     v: str | None = None,
     velocity_units: str | None = None,
+    steady: bool = False,
     **options: Any,
 ) -> tuple[Flow, list[str]]:
-    """The time mean of a gridded current over the record's box, and notes on how it was made.
+    """A gridded current over the record's box, and notes on how it was made.
 
+    If its frames cover the record's times, the flow follows them, to as long again after the
+    record, and its time 0 is the record's first frame. Otherwise, or if `steady`, it is their mean.
     `u` and `v` name the components along x and y. The other keywords are those of `open_record`.
     """
     from pyspde import flows
@@ -51,7 +56,7 @@ def read_current(
                 name = _component(role, dataset)
             left = replace(left, variable=name)
             field = locate(dataset, left, remarks, timed=False)
-            components.append(_Component(field, left, record, files, velocity_units))
+            components.append(_Component(field, left, record, files, velocity_units, steady))
         if components[0].name == components[1].name:
             raise InputError(f"Both components are {name}. Give --u and --v different variables.")
     first = components[0]
@@ -59,6 +64,11 @@ def read_current(
         (np.arange(count) + 0.5) * (length / count)
         for count, length in zip(first.cells, record.lengths, strict=True)
     )
+    if not np.array_equal(first.times, components[1].times):
+        raise InputError(
+            f"{first.name} and {components[1].name} have different times. Interpolate one to "
+            "those of the other, or take their means with steady = true."
+        )
     along_x, along_y = (component.at(x, y) for component in components)
     plane = record.plane
     # A parcel must cross a degree of longitude on the plane as fast as it does on the sphere.
@@ -68,7 +78,8 @@ def read_current(
         notes.append(
             f"The current is zero on the {first.land:.1%} of the box where it has no data."
         )
-    return flows.velocity(along_x, along_y, x=x, y=y), notes
+    each = [flows.velocity(*parts, x=x, y=y) for parts in zip(along_x, along_y, strict=True)]
+    return flows.frames(first.times, each) if each[1:] else each[0], notes
 
 
 def _component(role: str, dataset: xr.Dataset) -> str:
@@ -88,10 +99,16 @@ def _component(role: str, dataset: xr.Dataset) -> str:
 
 
 class _Component:
-    """One component's time mean. Each has its own grid, as models often stagger them."""
+    """One component's `frames`, or its mean as one. Each has its own grid, as they may differ."""
 
     def __init__(
-        self, field: Field, options: Options, record: Record, files: ExitStack, stated: str | None
+        self,
+        field: Field,
+        options: Options,
+        record: Record,
+        files: ExitStack,
+        stated: str | None,
+        steady: bool,
     ) -> None:
         self.name, self.target = str(field.values.name), record.plane
         whole = flatten(field, replace(options, box=None), Remarks())
@@ -124,9 +141,16 @@ class _Component:
         options = replace(options, box=box)
         current = Record(field, options, Remarks(), files)
         self.period = "taken as steady from its one frame"
-        if len(current.times) > 1:
-            current, self.period = _during(record, current, field, options, files)
-        self.mean = _mean(current).reshape(self.plane.shape) * _factor(current, record, stated)
+        self.times: Floats = np.zeros(1)
+        if len(current.times) > 1 and not steady and (covering := _covering(record, current)):
+            chosen, self.times = covering
+            frames, moments = _frames(current, chosen), current.times[chosen]
+            self.period = f"in {len(moments):,} frames {span(current.clock, moments)}"
+        else:
+            if len(current.times) > 1:
+                current, self.period = _during(record, current, field, options, files)
+            frames = _mean(current)
+        self.frames = frames.reshape(-1, *self.plane.shape) * _factor(current, record, stated)
         within = [
             (ours.bounds[0] * ratio <= its.positions) & (its.positions <= ours.bounds[1] * ratio)
             for ours, its, ratio in zip(
@@ -136,7 +160,7 @@ class _Component:
                 strict=True,
             )
         ]
-        gaps = np.isnan(self.mean[np.ix_(*within)])
+        gaps = np.isnan(self.frames[0][np.ix_(*within)])
         self.land = float(gaps.mean()) if gaps.size else 0.0
 
     def _covers(self) -> bool:
@@ -151,11 +175,13 @@ class _Component:
 
     def at(self, x: Floats, y: Floats) -> Floats:
         """Linear interpolation to positions in the record's frame, level past the last cell."""
-        values = np.nan_to_num(self.mean)
+        values = np.nan_to_num(self.frames)
         axes = zip((self.target.x, self.target.y), (self.plane.x, self.plane.y), strict=True)
         for (ours, its), ratio, positions in zip(axes, self.ratios, (x, y), strict=True):
             wanted = (ours.bounds[0] + positions / ours.scale) * ratio
-            values = np.array([np.interp(wanted, its.positions, line) for line in values.T])
+            spikes = np.eye(len(its.positions))
+            weights = np.array([np.interp(wanted, its.positions, spike) for spike in spikes])
+            values = np.tensordot(values, weights, (1, 0))
         return values
 
 
@@ -163,6 +189,51 @@ def _extent(plane: Plane) -> str:
     return " and ".join(
         f"{axis.source.name} {axis.bounds[0]:g} to {axis.bounds[1]:g}"
         for axis in (plane.x, plane.y)
+    )
+
+
+def _covering(record: Record, current: Record) -> tuple[slice, Floats] | None:
+    """The current's frames that serve the record, and their times on its clock."""
+    ours, its = record.clock, current.clock
+    if bool(ours.calendar) != bool(its.calendar) or ours.time_unit != its.time_unit:
+        return None
+    if ours.calendar:
+        # By the calendar's own fields, as a model's calendar may not be the record's.
+        first = str(current.time_coordinate(current.times[:1]).values[0]).replace("T", " ")[:19]
+        origin = cftime.num2date(0, f"seconds since {first}", ours.calendar)
+        times = (
+            current.times + float(cftime.date2num(origin, ours.units, ours.calendar)) - ours.start
+        )
+    else:
+        times = current.times + its.start * its.scale - ours.start * ours.scale
+    # A frame stands for the half step to either side of it, as a daily mean does.
+    margins, end = 0.52 * np.diff(times), record.times[-1]
+    if times[0] > margins[0] or times[-1] < end - margins[-1]:
+        return None
+    start = max(int(times.searchsorted(0, "right")) - 1, 0)
+    chosen = slice(start, max(int(times.searchsorted(2 * end)) + 1, start + 2))
+    own = times[chosen].copy()
+    own[0], own[-1] = min(own[0], 0), max(own[-1], end)
+    return (chosen, own) if len(own) > 1 else None
+
+
+def _frames(current: Record, chosen: slice) -> Floats:
+    count = len(current.times[chosen])
+    checks.fits_in_memory(
+        48 * count * math.prod(current.shape[1:]),
+        f"A current of {count:,} frames",
+        "Keep fewer with its `every` option, or take its mean with steady = true.",
+    )
+    kept = []
+    for part, values in current.chunks():
+        kept.append(values[max(chosen.start - part.start, 0) : chosen.stop - part.start].copy())
+        if part.stop >= chosen.stop:
+            break
+    frames = np.concatenate(kept)
+    # A gap in water that is measured at other times is not still.
+    counts = np.isfinite(frames).sum(axis=0)
+    return np.where(
+        np.isnan(frames), np.nansum(frames, 0) / np.where(counts, counts, np.nan), frames
     )
 
 

@@ -61,7 +61,7 @@ def with_pyspde(field: xr.DataArray, modes: tuple[int, int], **options: object) 
 
 def compare(name: str, rounds: int) -> None:
     field, modes = record(*RECORDS[name]), RECORDS[name][1]
-    same = {"closed": True, "remove": "none", "checks": False}
+    same = {"closed": True, "remove": "none", "checks": False, "measurement_noise": False}
     jobs = {
         "pyspde, the same model": lambda: with_pyspde(field, modes, **same),
         "pyspde, no checks": lambda: with_pyspde(field, modes, checks=False),
