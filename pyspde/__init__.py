@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from . import profiles as profiles
     from . import terms as terms
     from . import theory as theory
+    from .arrival import forecast_arrival as forecast_arrival
     from .basis import Basis as Basis
     from .errors import InputError as InputError
     from .errors import NumericalError as NumericalError
@@ -53,6 +54,7 @@ _HOMES = {
     "fill": "measured",
     "fit": "measured",
     "forecast": "measured",
+    "forecast_arrival": "arrival",
     "load_fit": "measured",
     "simulate": "simulation",
     "simulate_sums": "simulation",

@@ -20,3 +20,7 @@ def swaying(x, y, t):
 
 def patch(x, y):
     return 0.2 + np.exp(-2 * ((x - 1.25) ** 2 + (y - 3) ** 2))
+
+
+def wave(x):
+    return np.sin(x)

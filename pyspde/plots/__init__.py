@@ -4,6 +4,7 @@ Each function draws on the `ax` or `figure` that it is given, or else on a new f
 does not know of. None needs a display or changes Matplotlib's settings.
 """
 
+from .arrivals import arrival
 from .fields import animation, field, flow
 from .horizon import estimates
 from .modes import sparsity, spectrum
@@ -12,6 +13,7 @@ from .sweeps import coverage, error
 
 __all__ = [
     "animation",
+    "arrival",
     "coverage",
     "error",
     "estimates",

@@ -31,7 +31,13 @@ UNDER_RESOLVED = (
 
 
 class GridPlan(Request):
+    """`start` is the time of the initial state, which matters to terms that vary in time."""
+
     schemes = tuple(SCHEMES)
+
+    def __init__(self, *arguments: Any, start: float = 0.0, **settings: Any) -> None:
+        self.start = start
+        super().__init__(*arguments, **settings)
 
     def prepare(self, initial: Any, scheme: str, driven: bool) -> None:
         model, self.scheme = self.model, scheme
@@ -52,7 +58,7 @@ class GridPlan(Request):
             # Steps are exact for a constant, so only the departure from the mean costs any.
             times = np.linspace(0, self.dt * self.steps, 1025)
             self.values[name] = float(self.profile(name, times).mean())
-        model.require_times(0, self.dt * self.steps)
+        model.require_times(self.start, self.start + self.dt * self.steps)
         self.mean = initial_states.coefficients(model.basis, initial, self.observer.basis)
         self.is_positive = bool(model.noise and model.noise.kind == "positive")
         if self.is_positive:
@@ -75,7 +81,7 @@ class GridPlan(Request):
                 f'{2 / fastest:.2g}. Use scheme = "auto", which takes any dt, or a smaller dt.'
             )
         drift = integrator.drift
-        if not (drift.is_zero or np.isfinite(drift(self.mean[None], np.zeros(1))).all()):
+        if not (drift.is_zero or np.isfinite(drift(self.mean[None], np.full(1, self.start))).all()):
             raise InputError(
                 "The drift is NaN or infinite at the initial state. Start where it is defined."
             )
@@ -141,6 +147,7 @@ class GridRun(Replications):
         start = np.tile(plan.mean, (count, 1))
         streams, is_tally = noise.streams(seed, first, count), kind == "tally"
         self.walkers = Walkers.at(plan.model, start, streams, tally=is_tally)
+        self.walkers.origins[:] = plan.start
         self.frames = np.zeros((count, 0 if is_tally else plan.frames + 1, self.basis.size))
         self.frames[:, :1] = start.take(self.observed, axis=1)[:, None]
         self.squares = np.zeros_like(start)
@@ -185,7 +192,7 @@ class GridRun(Replications):
             if self.plan.scheme == "auto"
             else 'If the step is to blame, use scheme = "auto" or a smaller dt.'
         )
-        times = self.plan.dt * self.walkers.steps
+        times = self.plan.start + self.plan.dt * self.walkers.steps
         return {
             int(row): f"The solution blew up at time {times[row]:.6g}. {remedy}"
             for row in np.flatnonzero(self.walkers.failed)

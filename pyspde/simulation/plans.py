@@ -7,7 +7,9 @@ from ..model import Model
 from .plan import Plan, Request
 
 
-def make_plan(model: Model, parameters: Mapping[str, Any], **settings: Any) -> Request:
+def make_plan(
+    model: Model, parameters: Mapping[str, Any], *, start: float = 0.0, **settings: Any
+) -> Request:
     family = model.family if isinstance(model, Model) else ""
     varies = isinstance(parameters, Mapping) and any(map(callable, parameters.values()))
     if family in ("bilinear", "geometric"):
@@ -17,5 +19,5 @@ def make_plan(model: Model, parameters: Mapping[str, Any], **settings: Any) -> R
     if family in ("nonlinear", "unsteady", "multiplicative") or (family == "coupled" and varies):
         from .gridded import GridPlan
 
-        return GridPlan(model, parameters, **settings)
+        return GridPlan(model, parameters, start=start, **settings)
     return Plan(model, parameters, **settings)
