@@ -18,6 +18,16 @@ FORMAT_VERSION = 1
 EQUATIONS = ("heat", "bibinger_trabs", "damped_wave", "multiplicative_heat", "variable_diffusivity")
 # Up to this many sensors between walls, the filter is quick, and it alone allows for their noise.
 _FEW_SENSORS = 30
+# What the methods' refusals speak of, and its spelling here.
+_FLAGS = {
+    "`known`": "--known NAME=VALUE",
+    "a known": "--known NAME=VALUE",
+    'method = "': "--method NAME",
+    '"sensors"': "--walls X0 X1",
+    " wall": "--walls X0 X1",
+    "models.": "--equation NAME",
+    "`width`": "--width W",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,13 +109,18 @@ def fit_sensors(file: Path, table: Table, reading: Mapping[str, Any]) -> SensorF
     settings = Settings(**arguments(Settings, table))
     record = read_sensors(file, positions=settings.positions, **reading)
     frames, sensors = record.field.shape
-    notes = [f"{sensors:,} sensors at {frames:,} times were read.", *record.notes]
+    x = record.field.x.values
+    where = f", from x = {x.min():g} to {x.max():g}" if sensors > 1 else ""
+    notes = [f"{sensors:,} sensors at {frames:,} times were read{where}.", *record.notes]
     field, length = record.field, None
     if settings.walls is not None:
         walls = checks.finite_array("walls", settings.walls) * record.scale
         if walls.shape != (2,) or walls[1] <= walls[0]:
             raise InputError("walls must be two increasing positions, as in --walls 0 1.")
         field, length = field.assign_coords(x=field.x - walls[0]), float(walls[1] - walls[0])
+    elif settings.method == "local_measurements" and sensors > 1:
+        # Its kernels feel no wall.
+        field, length = field.assign_coords(x=field.x - x.min()), float(x.max() - x.min())
     else:
         notes.append("No wall is taken to be near. If one is, give --walls.")
     model, refusals = _model(settings, length), []
@@ -125,8 +140,8 @@ def fit_sensors(file: Path, table: Table, reading: Mapping[str, Any]) -> SensorF
             refusals.append(str(error))
             continue
         return SensorFit(fit, record, notes + [f"The first method refused: {r}" for r in refusals])
-    hint = 'Here, write --known NAME=VALUE and --method NAME; "sensors" needs --walls X0 X1.'
-    raise InputError(" ".join([*refusals[:1], hint]))
+    flags = dict.fromkeys(flag for word, flag in _FLAGS.items() if word in refusals[0])
+    raise InputError(refusals[0] + f" The options for that: {', '.join(flags)}." * bool(flags))
 
 
 def _model(settings: Settings, length: float | None) -> Model:

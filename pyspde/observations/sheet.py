@@ -3,7 +3,7 @@
 import csv
 import re
 import warnings
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ def _split_label(label: str) -> tuple[str, str]:
     return (parts[1], parts[2].strip()) if parts else (label.strip(), "")
 
 
+def _names_time(labels: list[str]) -> bool:
+    return any(names.evidence("time", _split_label(label.lstrip("# "))[0], {}) for label in labels)
+
+
 def _header(
     lines: list[str], is_narrow: bool
 ) -> tuple[str, int, int, list[tuple[str, str]]] | None:
@@ -40,21 +44,22 @@ def _header(
     A narrow table, of sensors, may have only two columns, and numbers for their labels.
     """
     least = 2 if is_narrow else _LEAST_COLUMNS
-    for separator in "\t;,| ":
+    for separator in filter("".join(lines).__contains__, "\t;,| "):
         rows = [
             [cell.strip() for cell in row]
             for line in lines
             for row in csv.reader([line.strip("\n ")], delimiter=separator, skipinitialspace=True)
         ]
         widths = [sum(map(bool, row)) for row in rows]
-        counts = [int(text.are_numbers(text.cleaned(row)).sum()) for row in rows]
+        cells = text.cleaned(chain(*rows))
+        homes = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        counts = np.bincount(homes[text.are_numbers(cells)], minlength=len(rows)).tolist()
         if is_narrow:
-            widths = [(text.cleaned(row) != "").sum() for row in rows]
+            widths = np.bincount(homes[cells != ""], minlength=len(rows)).tolist()
             first = next((n for n, width in enumerate(widths) if width), 0)
             for n, row in enumerate(rows):
                 # Only a header starts with a name for time, or is first and starts with nothing.
-                name = _split_label(row[0].lstrip("# "))[0] if row else "?"
-                if names.evidence("time", name, {}) or (n == first and not name):
+                if _names_time(row[:1]) or (n == first and row[:1] == [""]):
                     counts[n] = 0
         data = [
             line
@@ -67,8 +72,10 @@ def _header(
         labels = [n for n in range(data[0]) if widths[n] >= least and not counts[n]]
         labels = [n for n in labels if abs(len(rows[n]) - len(rows[data[0]])) <= 1]
         if labels:
-            # A second row of words, as ERDDAP writes, holds units.
-            top = labels[-2] if labels[-2:-1] == [labels[-1] - 1] else labels[-1]
+            top = labels[-1]
+            # A second row of words, as ERDDAP writes, holds units, unless it alone names the time.
+            if labels[-2:-1] == [top - 1] and _names_time(rows[top - 1]) >= _names_time(rows[top]):
+                top -= 1
             columns = [_split_label(label.lstrip("# ")) for label in rows[top]]
             if top + 1 < data[0] and len(rows[top + 1]) == len(columns) and not counts[top + 1]:
                 pairs = zip(columns, rows[top + 1], strict=True)
@@ -88,6 +95,12 @@ def column_labels(path: Path, options: Options) -> list[tuple[str, str]]:
     except OSError, UnicodeError, LookupError, csv.Error:
         return []
     return [] if header is None else [column for column in header[3] if column[0]]
+
+
+def _categorical(column: pd.Series) -> pd.Series:
+    """Unsorted, as sorting a million distinct texts takes longer than reading them."""
+    codes, distinct = pd.factorize(column.to_numpy())
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object)))
 
 
 class Sheet:
@@ -114,9 +127,11 @@ class Sheet:
                 f"Cannot read {path}: {str(error).strip().rstrip('.')}. Give every row the "
                 "header's columns, and quote a cell that holds the separator."
             ) from None
-        self.texts = {name: text.cleaned(self.cells[name].cat.categories) for name in self.units}
+        self.texts = {n: text.cleaned(self.cells[n].cat.categories.to_numpy()) for n in self.units}
         self.cells = self.cells[sum(self.filled(name).astype(int) for name in self.units) > 1]
         for name, texts in self.texts.items():
+            if text.is_plain(texts.tolist()):
+                continue
             totals = self._by_row(name, texts.str.fullmatch(_TOTALS).astype(bool))
             # A label on many rows is a category, such as a statistic to select.
             if totals.sum() == 1:
@@ -164,7 +179,7 @@ class Sheet:
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     index_col=False,
-                ).astype("category")
+                ).apply(_categorical)
         self.cells.index += first + 1
         self.cells = self.cells[~self.cells[labels[0]].str.startswith("#").astype(bool)]
         if (spilled := self.cells["past the header"].str.strip() != "").any():

@@ -1,6 +1,7 @@
 """Numbers and dates as people and spreadsheets write them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,19 @@ def _number(decimal: str) -> str:
     return rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
 
 
+def is_plain(texts: list[str]) -> bool:
+    """Whether all may be numbers as programs write them, or empty. Those are quicker to read."""
+    others = "".join(texts).encode(errors="replace").translate(None, b"-+0123456789.eE")
+    # Dashes and dots alone stand for gaps.
+    return not others and all(text.strip("-.") for text in texts if text)
+
+
 def cleaned(texts: Iterable[str]) -> pd.Series:
     """Trimmed, and empty where the text stands for a gap."""
-    trimmed = pd.Series(list(texts), dtype=object).str.translate(_SPELLING).str.strip()
+    written = pd.Series(list(texts), dtype=object)
+    if is_plain(written.tolist()):
+        return written
+    trimmed = written.str.translate(_SPELLING).str.strip()
     return trimmed.mask(trimmed.str.fullmatch(_GAPS).astype(bool), "")
 
 
@@ -48,6 +59,9 @@ def decimal_mark(texts: pd.Series) -> str:
 
 def numbers(texts: pd.Series, decimal: str) -> Floats:
     """NaN where a text is no number."""
+    if decimal == "." and is_plain(written := texts.tolist()):
+        with suppress(ValueError):
+            return np.array([text or "nan" for text in written], float)
     plain = str.maketrans(dict.fromkeys(" '\u2019,.", "") | {decimal: "."})
     valid = texts.where(are_numbers(texts, decimal), "nan")
     return np.array([float(text.translate(plain)) for text in valid])

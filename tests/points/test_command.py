@@ -55,6 +55,7 @@ def long(u):
         (lambda u: long(u).set_axis(["s", "depth", "T"], axis=1).to_csv(index=False, sep="\t"),
          ["--time", "s", "--x", "depth"]),
         (lambda u: u.to_pandas().to_csv(), []),
+        (lambda u: "Clock,Probes,,\n" + u.to_pandas().to_csv(), []),
         (lambda u: u.to_pandas().rename_axis(index=None).to_csv(), []),
         (lambda u: "\ufeff# A rod\n" + u.to_pandas().add_prefix("x=").to_csv(), []),
         (lambda u: u.to_pandas().set_axis(["T1", "T2", "T3"], axis=1).to_csv(),
@@ -95,6 +96,15 @@ def test_one_series_or_one_profile_needs_a_known_value(command, u):
         fit = estimate(models.heat_on_line(), data, method=method, known={"sigma": 0.8})
         printed = fitted(command, "u.csv", "--method", method, "--known", "sigma=0.8")
         assert values(printed) == pytest.approx(fit.parameters)
+
+
+def test_local_measurements_need_no_walls(command):
+    u = pyspde.simulate(ROD, HEAT, dt=1e-4, steps=500, points=99, seed=1)[:, 20:]
+    u.assign_coords(x=u.x - 7).to_pandas().to_csv("u.csv")
+    printed = fitted(command, "u.csv", "--method", "local_measurements")
+    assert values(printed) == pytest.approx(
+        estimate(ROD, u, method="local_measurements").parameters, rel=0.01
+    )
 
 
 def test_the_parabolic_test_from_a_model_file(command):
