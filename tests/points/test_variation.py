@@ -166,6 +166,16 @@ def test_a_large_smooth_part_does_not_bias():
     assert abs(fit.value - 0.5) < 3.5 * fit.stderr < 0.2
 
 
+def test_a_smooth_part_too_faint_for_neighbouring_lags_does_not_bias():
+    """It adds one standard error to the sum of squared first differences."""
+    x, scores = np.linspace(0, 1, 1001), []
+    for steps in np.random.default_rng(0).normal(0, 0.8 / 1000**0.5, (100, 1001)):
+        u = xr.DataArray(steps.cumsum() + 2.4 * np.sin(np.pi * x), {"x": x})
+        fit = estimate(LINE, u, **SPATIAL)["diffusivity"]
+        scores.append((fit.value - 0.5) / fit.stderr)
+    assert abs(np.mean(scores)) < 0.35
+
+
 def test_layout_units_and_dates_change_nothing(grid):
     fit = estimate(ROD, grid, method="variation")
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(1501), "min")

@@ -243,7 +243,8 @@ class Matching(PointMethod):
         if not used.any() or (still.any() and self.multiplier is None):
             raise InputError(
                 f"The values at x = {record.grid.space.coordinates[still.argmax()]:g} never "
-                "change, as no field under noise would do. Leave that sensor out."
+                "change, as no field under noise would do. Leave that sensor out, or give the "
+                'model a "dirichlet" wall there.'
             )
         return Moment(record, increment, used)
 
@@ -273,8 +274,9 @@ class Matching(PointMethod):
         tests = [(moments[-2], moments[-1])]
         if point is not None and len(orders) == 2:
             points = point[None]
-            first = Comparison.of(moments[0], moments[1], points, self._kurtosis(moments, points))
-            if first.score < 2.5:
+            kurtosis = self._kurtosis(moments, points)
+            first = Comparison.of(moments[0], moments[1], points, kurtosis)
+            if first.score < 2.5 and not _has_smooth_part(moments[0], points, kurtosis):
                 return Equations(moments[:1], tests)
             if first.misfit < -0.2:
                 tests.append((moments[0], moments[1]))
@@ -293,6 +295,18 @@ def _require_enough(count: float, axis: str) -> None:
             f"The data hold {count:.0f} usable increments in {axis}, and this method needs "
             f'{LEAST_INCREMENTS} or more. Give more, or use method = "{other}".'
         )
+
+
+def _has_smooth_part(short: Moment, points: Floats, kurtosis: float) -> bool:
+    """Its share of a squared difference grows with the span, so a long one shows it first."""
+    record = short.record
+    increment = short.increment._replace(span=max(record.grid.space.size // 10, 2))
+    record.add([increment])
+    long = Moment(record, increment, record.sums[increment][0] > 0)
+    if not long.used.any():
+        return False
+    comparison = Comparison.of(short, long, points, kurtosis)
+    return comparison.misfit > 2 * comparison.stderr
 
 
 def _first_settled_frame(grid: Grid, diffusivity: float) -> int:
