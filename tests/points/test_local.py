@@ -55,6 +55,13 @@ def test_a_grid_agrees_with_its_modes(path):
     assert of_grid.parameters == pytest.approx(of_modes.parameters, rel=2e-3)
 
 
+@pytest.mark.parametrize("cells", [400, 2000])
+def test_a_grid_finer_than_the_fields_modes_does_not_shrink_the_kernels(cells):
+    model = models.heat(Basis(1, 100, "dirichlet"))
+    u = pyspde.simulate(model, HEAT, dt=4e-6, steps=1500, seed=1).field(cells).drop_attrs()
+    assert_near(estimate(model, u.astype(np.float32), **LOCAL), HEAT, 0.3)
+
+
 def test_a_patch_with_gaps_and_an_offset_needs_no_walls(path):
     field = path.field((64, 48)).sel(x=slice(0.3, 4), y=slice(0.5, 3.8)).drop_attrs() + 300
     field[:, :3, :3] = field[100:110, 20, 20] = np.nan
@@ -91,7 +98,7 @@ def test_finite_differences_with_other_walls():
         ({"dt": 1e-6, "steps": 3000}, {}, "change with the lag"),
         ({"dt": 1.0}, {}, "too coarse in time"),
         ({"steps": 20}, {}, "40 or more frames"),
-        ({}, {"radius": 0.01}, "for this grid to resolve it"),
+        ({}, {"radius": 0.01}, "for these data to resolve it"),
         ({"points": np.linspace(0.3, 0.9, 50) ** 2}, {}, "even grid"),
     ],
 )

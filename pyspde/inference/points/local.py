@@ -25,11 +25,14 @@ from ..fit import NO_NOISE, Estimates, Fit, inverted
 from ..method import Method
 from .increments import Axis
 from .method import Answer, as_fit, each, stacked
-from .windows import Bumps, Meter, images
+from .windows import Bumps, Meter, filled_share, images
 
 LEAST_FRAMES = 40
 # The share of a measurement that a step renews: what the radius aims at, and what is refused.
 _RENEWAL, _MOST_RENEWAL = 0.35, 1.0
+# The least radius times the last wavenumber, over the bump's smoothness + 1. Sums over cells need
+# the kernel's derivatives resolved too.
+_RADIUS_FOR_MODES, _RADIUS_FOR_CELLS = 1.25, 2
 _BLOCK_VALUES = 2**19
 
 
@@ -188,11 +191,15 @@ class _Fitter:
         self.ends = np.maximum(low, method.region[:, 0]), np.minimum(high, method.region[:, 1])
         self.widest = float(np.min(self.ends[1] - self.ends[0])) / 2
         finest = min(source.basis.wavenumbers(axis)[-1] for axis in range(len(low)))
-        least = (2 * method.smoothness + 2) / max(finest, 1e-300)
+        size = (method.smoothness + 1) / max(finest, 1e-300)
+        least = _RADIUS_FOR_MODES * size
+        if source.axes is not None:
+            frames = source.block(slice(-2 - 2**16 // math.prod(source.shape), None))
+            least = max(_RADIUS_FOR_CELLS * size, least / filled_share(frames, 2 * method.power))
         self.radius = method.radius or least
         if not least <= self.radius <= self.widest:
             raise InputError(
-                f"A kernel's radius must be {least:.3g} or more for this grid to resolve it, and "
+                f"A kernel's radius must be {least:.3g} or more for these data to resolve it, and "
                 f"{self.widest:.3g} or less to fit in the region. Give a finer grid or more modes, "
                 "a wider region or another radius."
             )

@@ -26,6 +26,8 @@ MOST_ON_AN_AXIS = 1024
 _SAMPLES = 257
 # Kernels whose cells are gathered in one product.
 _PANEL = 4
+# Bins by which the taper moves the end of a spectrum.
+_SMEAR = 3
 
 
 class Factor(NamedTuple):
@@ -94,6 +96,25 @@ def images(model: Model, power: int) -> dict[str, Products]:
                 )
             result[name] = _plain(_laplacian(kernel), parts[0]) + _plain(kernel, parts[1])
     return result
+
+
+def filled_share(frames: Floats, order: int) -> float:
+    """The share of a grid's wavenumbers that a field fills, on the axis where that is least.
+
+    A field of few modes on a fine grid has no noise beyond them, so a kernel must not reach there.
+    Differences of this `order` flatten the spectrum of its changes, whose end is then a cliff.
+    """
+    share = 1.0
+    for axis in range(1, frames.ndim):
+        lines = np.diff(np.moveaxis(np.diff(frames, axis=0), axis, -1), order)
+        lines = lines[np.isfinite(lines).all(axis=-1)]
+        count = lines.shape[-1]
+        powers = np.sum(abs(np.fft.rfft(lines * np.kaiser(count, 12))) ** 2, axis=0)
+        beyond = np.maximum.accumulate(powers[::-1])[::-1]
+        bins = np.arange(2 * _SMEAR, len(powers))
+        if (empty := bins[beyond[bins] < 1e-5 * powers[bins // 2]]).size:
+            share = min(share, 2 * (empty[0] - _SMEAR) / count)
+    return share
 
 
 @dataclass(frozen=True)
