@@ -73,3 +73,13 @@ def test_a_field_that_fades_within_a_step_is_refused():
     path = pyspde.simulate(model, values, dt=0.01, steps=17, seed=1, initial=lambda x, y: 1 + x)
     with pytest.raises(pyspde.InputError, match="factor of 19"):
         pyspde.estimate(model, path, known={"sigma": 0.3})
+
+
+def test_noisy_values_are_allowed_for():
+    model = models.burgers(Basis(np.pi, 32, "dirichlet"), gamma=0.5)
+    (field,) = solvers.burgers(1, 32, 1000, 4e-3, 10)
+    field += 0.02 * np.random.default_rng(2).standard_normal(field.shape)
+    fit = pyspde.estimate(model, field, measurement_noise=0.02)
+    for name, value in {"viscosity": 0.1, "sigma": 1}.items():
+        assert abs(fit[name].value - value) < 3.5 * fit[name].stderr < 0.5 * value
+    assert pyspde.estimate(model, field)["viscosity"].value > 0.15

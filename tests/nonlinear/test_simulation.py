@@ -105,25 +105,25 @@ def strong_order(model, values, scheme, initial, paths=8):
 
 
 SMOOTH = Basis(np.pi, 8, "dirichlet")
+SLOW_SCHEMES = [pytest.param(name, marks=pytest.mark.slow) for name in ("exponential", "euler")]
 
 
 @pytest.mark.filterwarnings("ignore::pyspde.ResolutionWarning")
+@pytest.mark.parametrize("scheme", ["heun", *SLOW_SCHEMES])
 @pytest.mark.parametrize(
-    ("model", "scheme", "order"),
+    ("model", "order"),
     [
-        *(
-            (models.burgers(SMOOTH, gamma=0.5), name, 1)
-            for name in ("euler", "exponential", "heun")
-        ),
-        (models.multiplicative_heat(SMOOTH), "exponential", 0.5),
-        (models.logistic(Basis(np.pi, 8)), "euler", 0.5),
-        (models.logistic(Basis(np.pi, 8)), "heun", 1),
+        (models.burgers(SMOOTH, gamma=0.5), 1),
+        (models.multiplicative_heat(SMOOTH), 0.5),
+        (models.logistic(Basis(np.pi, 8)), 1),
     ],
 )
 def test_strong_order_on_shared_noise(model, scheme, order):
+    order = 0.5 if model.noise and scheme == "euler" else order
     values = dict.fromkeys(model.parameters, 1.0) | {model.parameters[0]: 0.2}
     # Over 32 paths each error is known to about 10%, and so the slope to about 0.06.
     measured = strong_order(model, values, scheme, np.sin, paths=32)
+    print(f"{model} {scheme}: {measured:.2f}")
     assert measured == pytest.approx(order, abs=0.2)
 
 

@@ -176,10 +176,13 @@ def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats,
         if left < ALLOWED_BIAS and not is_steep.any():
             return point, covariance
         found = twins.measure(point, products, pairs)
+        # With the same noise on both sides, a difference needs far fewer twins.
+        few = twins.rounded(max(pairs / 8, twins.least))
+        base = twins.measure(point, products, few) if few < pairs and is_steep.any() else found
         for index in np.flatnonzero(is_steep):
             nudge = max(0.1 * scales[index] - 0.8 * errors[index], 2 * errors[index])
-            nudged = twins.measure(point + nudge * np.eye(size)[index], products, pairs)
-            offset_slopes[:, index], is_sloped[index] = (nudged.offset - found.offset) / nudge, True
+            nudged = twins.measure(point + nudge * np.eye(size)[index], products, min(few, pairs))
+            offset_slopes[:, index], is_sloped[index] = (nudged.offset - base.offset) / nudge, True
     raise InputError(TOO_COARSE)
 
 

@@ -102,7 +102,7 @@ class Twins:
         self.starts = starts = np.column_stack([which, np.concatenate(firsts)])
         activity = np.concatenate([*map(np.add.reduceat, _activity(records), firsts, strict=True)])
         self.chances = (activity / activity.sum() + 0.5 / len(starts)) / 1.5
-        self.least = self._rounded(
+        self.least = self.rounded(
             max(_LEAST_PAIRS, max(_LEAST_STEPS, 4 * len(point)) / self.span, min(len(starts), 16))
         )
 
@@ -119,7 +119,7 @@ class Twins:
         self.observed = self.model.basis.locate(seen.basis)
         return True
 
-    def _rounded(self, pairs: float) -> int:
+    def rounded(self, pairs: float) -> int:
         """Whole packs, or whole rounds of the record."""
         count = len(self.starts)
         if pairs > 0.8 * count:
@@ -301,7 +301,7 @@ class Twins:
             root @ error @ root.T,
             root @ meat @ root.T,
             (squares[0] / np.where(squares[1] > 0, squares[1], np.inf)).max(axis=0),
-            self._rounded(max(for_spread, for_offset, self.least)),
+            self.rounded(max(for_spread, for_offset, self.least)),
         )
 
 
