@@ -8,9 +8,10 @@ with rho(x) = exp(-z) sinh(z (1 - x)) / z and D(x) = (|j + x|**2H + |j - x|**2H)
 from functools import cache
 
 import numpy as np
-from scipy.special import binom, expit, exprel
+from scipy.special import binom, expit
 
 from .arrays import Floats
+from .exponentials import exprel
 
 # D is a series in (x / j)**2, which from j = 2 on reaches rounding in so many terms.
 _TERMS = 26

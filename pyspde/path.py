@@ -3,18 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import xarray as xr
 
 from . import checks, grids
 from .arrays import Floats, Ints
 from .basis import AXES, Basis
 from .errors import InputError
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 # The attribute by which a simulated field says that it has these modes and no others.
 COMPLETE = "complete_in_modes"
@@ -81,8 +78,6 @@ class Path:
         return self._field(grids.centres(self.basis, counts))
 
     def _field(self, axes: Sequence[Floats]) -> xr.DataArray:
-        import xarray as xr
-
         counts = [len(axis) for axis in axes]
         checks.fits_in_memory(
             24 * len(self) * math.prod(counts),

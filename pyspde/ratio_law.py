@@ -11,10 +11,11 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expm1, exprel, log1p
+from scipy.special import expm1, log1p
 
 from .arrays import Floats
 from .errors import InputError
+from .exponentials import exprel
 from .model import Model
 
 type Complexes = NDArray[np.complex128]
@@ -41,6 +42,11 @@ class RatioLaw:
     def __init__(
         self, truth: Chain, null: Chain, alternative: Chain, count: int, paths: int, starts: Floats
     ) -> None:
+        ratios = alternative.variance / null.variance
+        if not 1e-8 < ratios.min() <= ratios.max() < 1e8:
+            raise InputError(
+                "null and alternative give variances more than 1e8 times apart. Check their units."
+            )
         self.chains, self.count, self.paths = (truth, null, alternative), count, paths
         self.starts = starts / truth.variance
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import exprel
 
 from . import checks
 from . import initial as initial_states
 from .arrays import Floats
 from .errors import InputError
+from .exponentials import exprel, tilt
 from .model import Model
 from .operators import norm
 
@@ -18,13 +18,11 @@ from .operators import norm
 _ORDER_SLACK = 0.05
 
 
-def tilt(rates: Floats, growth: Floats) -> Floats:
-    """The derivative of log((exp(2 y) - 1) / (2 y)) at y = rates, where growth = exp(y)."""
-    series = 1 + rates * (1 / 3 - rates * rates / 45)
-    if (is_small := abs(rates) < 0.02).all():
-        return series
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(is_small, series, 2 / (1 - 1 / (growth * growth)) - 1 / rates)
+def require_in_range(model: Model, values: Mapping[str, float], duration: float) -> None:
+    if not (1e-100 < duration < 1e100 and duration * abs(model.diagonal(values)).max() < 1e50):
+        raise InputError(
+            f"A time of {duration:g} is beyond double precision for these rates. Check the units."
+        )
 
 
 def start_squares(model: Model, values: Mapping[str, float], initial: Any) -> Floats:
@@ -79,6 +77,8 @@ def mode_information(
 def modified_weights(model: Model, name: str, spectrum: Floats, alpha: float, rho: float) -> Floats:
     """Each mode's weight nu**alpha q**(2 rho) over the MLE's, scaled so that the largest is 1."""
     sizes = abs(model.diagonals[name])
+    if max(abs(alpha), abs(rho)) > 100:
+        raise InputError(f"alpha = {alpha:g} or rho = {rho:g} is too large. Give -100 to 100.")
     logs = (alpha - 1) * np.log(np.where(sizes > 0, sizes, 1)) + (2 * rho + 2) * np.log(spectrum)
     logs = np.where((sizes > 0) | (alpha == 1), logs, -np.inf)
     return np.asarray(np.exp(logs - logs.max()))
@@ -101,6 +101,7 @@ def limit_variance(
     values, duration = model.checked(parameters), checks.positive("duration", duration)
     if model.couplings or (rates := -model.diagonal(values)).min() <= 0:
         raise InputError("The limit needs modes that decay and do not interact. Use `information`.")
+    require_in_range(model, values, duration)
     name = checks.choice("name", name or model.parameters[0], model.diagonals)
     powers = checks.number("alpha", alpha), checks.number("rho", rho)
     weights = modified_weights(model, name, model.spectrum(values), *powers)

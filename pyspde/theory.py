@@ -1,7 +1,7 @@
 """Exact moments and Fisher information, for finite numbers of modes and finite times."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,10 @@ def _require_white(model: Model) -> None:
         raise InputError(
             f"Exact theory does not cover a model that is {model.family}. Run a study."
         )
+
+
+def _listed(names: object) -> list[object]:
+    return list(names) if isinstance(names, Mapping | Set) else checks.listed(names)
 
 
 def _dense_blocks(model: Model) -> Blocks:
@@ -108,6 +112,7 @@ def information(
     checks.choice("method", method, ("likelihood", "ito"))
     checks.choice("scheme", scheme, ("auto", "euler", "exact"))
     simulated = model if modes is None else model.on(model.basis.with_modes(modes))
+    known = [checks.choice("known", name, (*model.parameters, "gamma")) for name in _listed(known)]
     names = [name for name in model.parameters if name not in known]
     if (duration is None) == (dt is None) or (dt is None) != (steps is None):
         raise InputError("Give either duration, or dt and steps.")
@@ -118,7 +123,8 @@ def information(
             math.log2(1e6 * max(checks.positive("duration", duration) * rate, 1))
         )
         dt, method, names = duration / steps, "ito", [name for name in names if name in model.terms]
-    dt, steps = checks.positive("dt", dt), checks.integer("steps", steps)
+    dt, steps = checks.positive("dt", dt), checks.integer("steps", steps, most=2**200)
+    spectral.require_in_range(simulated, values, dt * steps)
     every = min(checks.integer("every", every), steps)
     count = steps // every
     if not model.couplings and scheme != "euler":

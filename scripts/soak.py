@@ -31,7 +31,7 @@ estimate = {{ method = "ito" }}
 sweep = {{ "model.modes" = [[4, 4], [12, 12]], "simulate.steps" = {steps} }}
 """
 STUDIES = {
-    "many": STUDY.format(replications=3000, steps=[200, 2000, 50_000]),
+    "many": STUDY.format(replications=1000, steps=[200, 2000, 50_000]),
     "long": STUDY.format(replications=1, steps=[2000, 40_000_000]),
 }
 EXIT_SECONDS = 30

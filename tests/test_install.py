@@ -8,7 +8,7 @@ import pytest
 from pyspde.study import load
 from study.support import ROOT, succeeds, write_study
 
-pytestmark = [pytest.mark.slow, pytest.mark.install]
+pytestmark = pytest.mark.slow
 PATIENCE = 900
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import spectral
+from .. import exponentials
 from ..arrays import Floats, Ints, Mask
 from ..hidden import ALLOWED_BIAS
 from ..path import Path
@@ -65,7 +65,7 @@ class FirstOrder:
 
         # For each parameter: the derivatives of the slopes, by series, and of the log variance.
         derivatives: list[tuple[dict[int, Floats], Floats | None]] = []
-        tilt = spectral.tilt(rates, growth)
+        tilt = exponentials.tilt(rates, growth)
         for name in self.names:
             if name in self.diagonals:
                 term = self.steps * self.diagonals[name]

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from scipy.special import exprel
 
 from ..arrays import Floats
+from ..exponentials import exprel
 from ..profiles import Gaussian
 from .windows import Observations
 

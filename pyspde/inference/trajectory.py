@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import exprel
 
 from .. import checks
 from ..arrays import Floats
 from ..design import Design
+from ..exponentials import exprel
 from ..model import Model
 from ..sums import Regression, Sums
 from ..trajectories import Trajectories

@@ -7,13 +7,13 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy.special import exprel
 
 from .. import checks, profiles
 from .._kernels import kernels
 from ..arrays import Floats
 from ..design import Design
 from ..errors import InputError
+from ..exponentials import exprel
 from ..model import Model
 from ..path import Frames
 from ..sums import Sums, Windows

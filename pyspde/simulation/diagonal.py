@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+lazy from scipy import fft
 
-from .. import fractional, noise, profiles
+from .. import noise, profiles
 from .._kernels import kernels
 from ..arrays import Floats, Ints, aligned_zeros
 from ..stencil import Layout
 from .steppers import Stepper, scaled_step
+lazy from .. import fractional
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -210,8 +212,6 @@ class DiagonalStepper(Stepper):
     @cached_property
     def _roots(self) -> Floats:
         """(mode, frequency): roots of the spectrum of a circulant that holds the covariance."""
-        from scipy import fft
-
         plan = self.plan
         half = fft.next_fast_len(plan.steps, real=True)
         rates = plan.dt * plan.drift.diagonal * (plan.scheme.name != "euler")
@@ -222,8 +222,6 @@ class DiagonalStepper(Stepper):
 
     def _fractional(self, streams: Ints) -> Floats:
         """The method of Davies and Harte, applied to whole steps' innovations."""
-        from scipy import fft
-
         modes, frequencies = self._roots.shape
         result = aligned_zeros(len(streams), self.plan.steps, self.layout.size)
         for row, innovations in enumerate(result):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import exprel
 
 from .. import noise, operators
 from .._kernels import kernels
 from ..arrays import Floats, Ints, aligned_zeros
+from ..exponentials import exprel
 from ..model import Model
 from ..operators import Operator
 from ..stencil import Layout, Stencils
@@ -70,7 +70,8 @@ class Stepper:
 def scaled_step(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Operator, Floats]:
     """The diagonal and the coupling of the scheme's matrix M, and the scales."""
     step = drift.dt / scheme.substeps
-    diagonal, weights, variances = step * drift.diagonal, np.full_like(drift.diagonal, step), step
+    diagonal = step * drift.diagonal
+    weights = variances = np.full_like(diagonal, step)
     if scheme.name == "exponential":
         weights, variances = step * np.exp(diagonal), step * exprel(2 * diagonal)
         diagonal = np.expm1(diagonal)

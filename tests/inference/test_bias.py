@@ -51,6 +51,7 @@ def test_no_bias_from_the_time_step(dt, steps, limits):
     ("gamma", "modes", "limit"), [(1, 10, 0.550), (1, 20, 0.616), (2, 20, 0.076)]
 )
 @pytest.mark.parametrize(("dt", "steps"), [(1e-3, 10_000), (0.1, 1000)])
+@pytest.mark.slow
 def test_no_bias_from_hidden_modes(gamma, modes, limit, dt, steps):
     model = gyre((modes, modes), gamma, (5, 5))
     path = record(30, dt, steps, HIDDEN, gamma).on(model.basis)
@@ -62,6 +63,7 @@ def test_no_bias_from_hidden_modes(gamma, modes, limit, dt, steps):
 
 
 @pytest.mark.parametrize("dt", [1e-4, 0.05])
+@pytest.mark.slow
 def test_finer_modes_of_a_grid_serve_as_regressors(dt):
     model, path = gyre((10, 10), lengths=(5, 5)), record(30, dt, 2000, HIDDEN, 1)
     assert assert_recovers(model, path.field(), HIDDEN).equations == model.basis.size

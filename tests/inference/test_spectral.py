@@ -152,6 +152,7 @@ def test_trajectory_fitting_is_least_squares():
     assert fit.estimates[0] == pytest.approx(slope, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_trajectory_fitting_on_the_square():
     sides = np.arange(1, 14) ** 2
     lowest = np.sort(np.add.outer(sides, sides).ravel())[:100]

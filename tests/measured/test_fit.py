@@ -18,6 +18,7 @@ def assert_recovered(fit, truth):
     assert max(map(abs, scores.values())) < stats.norm.isf(0.005 / len(truth)), scores
 
 
+@pytest.mark.slow
 def test_intervals_cover_with_hidden_modes_and_a_removed_background():
     background = 280 + 3 * synthetic.field(0, 1, (5, 4))[0].values
     scores = []
@@ -30,6 +31,7 @@ def test_intervals_cover_with_hidden_modes_and_a_removed_background():
     assert np.std(scores) > 0.7
 
 
+@pytest.mark.slow
 def test_removing_a_mean_biases_damping_unless_corrected():
     fields = [synthetic.field(seed, 40, (8, 6)) for seed in range(30)]
     for debias in False, True:
@@ -49,6 +51,7 @@ def test_cloud_an_island_and_measurement_noise(modes):
     assert abs(mean.values["sigma"] - 0.1) < 3 * mean.stderr("sigma")
 
 
+@pytest.mark.slow
 def test_one_step_checks_agree_with_refits(monkeypatch):
     field = synthetic.spoiled(synthetic.field(2, modes=(6, 4)), 2)
     quick = pyspde.fit(field, modes=(6, 4))
@@ -69,6 +72,7 @@ def test_stations(tmp_path):
     assert_recovered(fit, TRUTH | {"measurement_noise": 0.05})
 
 
+@pytest.mark.slow
 def test_a_finite_difference_solver():
     pde = pytest.importorskip("pde", reason="py-pde is absent; scripts/setup solver installs it")
     grid, storage = pde.CartesianGrid([(0, 6), (0, 4)], (48, 32)), pde.MemoryStorage()

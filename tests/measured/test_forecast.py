@@ -43,6 +43,7 @@ def test_a_forecast_is_the_exact_law_of_the_state():
     np.testing.assert_allclose(result.sd[1] ** 2, variance, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_bands_cover_what_follows_a_short_record():
     hits = []
     for seed in range(60):

@@ -45,6 +45,7 @@ def test_the_pacific_is_called_scale_dependent_and_badly_fitted():
     assert any(line.startswith("The model fits badly") for line in fit.verdicts)
 
 
+@pytest.mark.slow
 def test_the_best_model_forecasts_the_pacific_as_well_as_the_reference():
     options = {"anisotropic": True, "noise_range": True, "measurement_noise": True}
     rows = pyspde.fit(real_record("pacific_sst_anomaly.nc"), box=BOX, **options).checks["skill"]
@@ -67,6 +68,7 @@ def test_the_best_model_forecasts_the_pacific_as_well_as_the_reference():
         ("ncep_daily_east_africa.mat", "--variable T --time 2 --dt 1 --time-units days"),
     ],
 )
+@pytest.mark.slow
 def test_each_time_series_fits_with_the_options_that_its_message_gives(command, name, options):
     words = ["fit", real_record(name), "--json", "--no-checks"]
     if options:
@@ -75,6 +77,7 @@ def test_each_time_series_fits_with_the_options_that_its_message_gives(command, 
     assert json.loads(command(*words, *shlex.split(options)).stdout)["converged"]
 
 
+@pytest.mark.slow
 def test_the_manual_s_worked_example(command, capsys):
     samples = pathlib.Path(pytest.importorskip("iris_sample_data").path)
     pathlib.Path("ostia_monthly.nc").symlink_to(samples / "ostia_monthly.nc")

@@ -111,6 +111,8 @@ def test_simd_levels_agree_to_rounding():
 
 def test_ctrl_c_is_answered_within_a_single_long_frame():
     program = SCRIPT + (
+        # A shell starts its background jobs with this signal ignored.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "pyspde.simulate(model, truth, dt=1e-7, steps=1, seed=1)\n"
         "print(flush=True)\n"
         "pyspde.simulate(model, truth, dt=1e-7, steps=10**11, every=10**11, seed=1)"

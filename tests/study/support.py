@@ -1,7 +1,6 @@
 """Small studies, and ways to run them in other processes."""
 
 import contextlib
-import ctypes.util
 import os
 import shutil
 import subprocess
@@ -161,7 +160,7 @@ def find_mpi(name):
     if not (mpirun := shutil.which("mpirun.openmpi")):
         unavailable("Open MPI is not installed: Debian's openmpi-bin has it")
     environment = {
-        "MPI4PY_LIBMPI": ctypes.util.find_library("mpi"),
+        "MPI4PY_LIBMPI": "libmpi.so.40",
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",

@@ -47,6 +47,7 @@ def test_ranks_do_not_change_a_byte(mpi, tmp_path, out, ranks, threads, sweep):
     assert result.stdout.count("parameter") == 1
 
 
+@pytest.mark.slow
 def test_neighbouring_seeds_share_no_path(mpich, tmp_path):
     values = set()
     for seed in (1, 2):
@@ -173,6 +174,7 @@ def test_a_waiting_rank_does_not_spin(mpi, tmp_path, out):
     assert states.count(psutil.STATUS_SLEEPING) > 100
 
 
+@pytest.mark.slow
 def test_workers_stay_small(mpich, tmp_path, out):
     code = """
 import sys, pyspde
@@ -212,11 +214,13 @@ def test_the_other_mpis_launcher_is_refused(mpich, tmp_path, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_a_short_soak(mpich):
     command = [sys.executable, ROOT / "scripts/soak.py", "--kills", 6]
     assert "identical" in succeeds(command, patience=600).stdout
 
 
+@pytest.mark.slow
 def test_scaling_writes_a_table_and_a_plot(mpich, tmp_path, out):
     study = write_study(tmp_path, replications(8))
     command = [sys.executable, ROOT / "scripts/scaling.py", study, "--out", out, "--ranks", 1, 2]

@@ -3,11 +3,13 @@
 import errno
 import fcntl
 import os
+import shutil
 import signal
 import sys
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -18,6 +20,7 @@ from pyspde.study.records import Record, read_records
 from study.support import (
     OWN_ESTIMATOR,
     PYSPDE,
+    ROOT,
     SWEEP,
     call,
     contents,
@@ -271,3 +274,12 @@ def test_merging_repeated_replications_or_another_seed_is_refused(tmp_path, out)
     with pytest.raises(InputError, match="seed was 2 and is now 1"):
         merge(out, tmp_path / "other")
     assert contents(out) == kept
+
+
+@pytest.mark.parametrize("file", ["results.nc", "study.journal"])
+def test_a_study_of_format_1_opens_whole(file, tmp_path):
+    stored = ROOT / "tests/stored/study-1"
+    shutil.copy(stored / file, tmp_path)
+    results = load(tmp_path)
+    assert results.complete
+    pd.testing.assert_frame_equal(results.summary(), pd.read_csv(stored / "summary.csv"))
