@@ -72,7 +72,8 @@ def labelled(arrays: Arrays, options: Options, remarks: Remarks) -> tuple[xr.Dat
     # SciPy returns a MATLAB datetime as an opaque record that names its class.
     if any(array.dtype.names and "datetime" in str(array) for array in arrays.values()):
         dated = options.dt is not None or options.times is not None
-        timed = any(names.evidence("time", n, {}) and a.ndim == 1 for n, a in arrays.items())
+        vectors = {n: a for n, a in arrays.items() if a.ndim == 1 and not a.dtype.names}
+        timed = any(names.evidence("time", name, {}) for name in vectors)
         if not (dated or timed or not str(options.time or 0).isdecimal()):
             remarks.doubts.append(
                 "The file's times are a MATLAB datetime, which cannot be read. Give --dt or "

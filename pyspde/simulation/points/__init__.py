@@ -5,7 +5,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...model import Model
-from .plan import PointPlan
+lazy from .plan import PointPlan
 
 __all__ = ["PointPlan", "at_points", "shared_plan"]
 
