@@ -40,7 +40,7 @@ contains
       real(real64), intent(inout), contiguous :: states(:, :, :), kept(:, :, :), shocks(:, :, :)
       real(real64), intent(inout), volatile :: tables(m, columns, 0:deepest), floors(0:deepest)
       real(real64), intent(inout) :: table(n/m, m, columns), z(n/m, m, 2), u(n/m, m, 4)
-      real(real64), intent(inout) :: scratch(m, 2, n/m), tally(n/m, m, size(states, 2) - 3)
+      real(real64), intent(inout) :: scratch(m, 2, n/m), tally(lanes, size(states, 2) - 3, n/lanes)
       integer(int64), parameter :: shock = 3, summed = 4
       real(real64) :: lengths(n/m), excess(lanes)
       integer(int64) :: loaded(n/m), count, draws, try, path, now
@@ -54,8 +54,8 @@ contains
       do path = 1, count
          u(path, :, 1) = states(:, 1, path)
          u(path, :, summed) = states(:, 2, path)
-         tally(path, :, :) = states(:, 4:, path)
       end do
+      call move_tally(storing=.false.)
       loaded = -1
       lengths = 0
       active = .false.
@@ -86,9 +86,29 @@ contains
       do path = 1, count
          states(:, 1, path) = u(path, :, now)
          states(:, 2, path) = u(path, :, summed)
-         states(:, 4:, path) = tally(path, :, :)
       end do
+      call move_tally(storing=.true.)
    contains
+      !> A row's sums lie together, as twelve arrays a power of two apart would share a cache set.
+      subroutine move_tally(storing)
+         logical, intent(in) :: storing
+         integer(int64) :: row, l, mode, own
+
+         if (size(tally) == 0) return
+         if (.not. storing) tally = 0
+         do row = 1, n/lanes
+            do l = 1, merge(lanes, count, n == m)
+               mode = merge((row - 1)*lanes + l, row, n == m)
+               own = merge(1_int64, l, n == m)
+               if (storing) then
+                  states(mode, 4:, own) = tally(l, :, row)
+               else
+                  tally(l, :, row) = states(mode, 4:, own)
+               end if
+            end do
+         end do
+      end subroutine move_tally
+
       subroutine prepare(clock)
          integer(int64), intent(in) :: clock(:)
          real(real64) :: share, left
@@ -159,31 +179,36 @@ contains
       integer(int64), intent(in) :: rows
       real(real64), intent(in) :: is_frame(lanes), is_step(lanes)
       real(real64), intent(in) :: u(lanes, rows), drift(lanes, rows)
-      real(real64), intent(inout) :: tally(lanes, rows, 12)
+      real(real64), intent(inout) :: tally(lanes, 12, rows)
       real(real64) :: a, b, c, d, x, y
       integer(int64) :: row, l
 
       do row = 1, rows
          !$omp simd private(a, b, c, d, x, y)
          do l = 1, lanes
-            x = merge(u(l, row), tally(l, row, 1), is_frame(l) > 0)
-            y = merge(drift(l, row), tally(l, row, 2), is_frame(l) > 0)
-            a = is_step(l)*(x - tally(l, row, 1))
-            b = is_step(l)*tally(l, row, 1)
-            c = is_step(l)*tally(l, row, 2)
-            d = is_step(l)*(y - tally(l, row, 2))
-            tally(l, row, 1) = x
-            tally(l, row, 2) = y
-            tally(l, row, 3) = tally(l, row, 3) + a*a
-            tally(l, row, 4) = tally(l, row, 4) + a*b
-            tally(l, row, 5) = tally(l, row, 5) + a*c
-            tally(l, row, 6) = tally(l, row, 6) + a*d
-            tally(l, row, 7) = tally(l, row, 7) + b*b
-            tally(l, row, 8) = tally(l, row, 8) + b*c
-            tally(l, row, 9) = tally(l, row, 9) + b*d
-            tally(l, row, 10) = tally(l, row, 10) + c*c
-            tally(l, row, 11) = tally(l, row, 11) + c*d
-            tally(l, row, 12) = tally(l, row, 12) + d*d
+            ! Loading first avoids masked loads, which are slow.
+            x = u(l, row)
+            y = drift(l, row)
+            b = tally(l, 1, row)
+            c = tally(l, 2, row)
+            x = merge(x, b, is_frame(l) > 0)
+            y = merge(y, c, is_frame(l) > 0)
+            a = is_step(l)*(x - tally(l, 1, row))
+            b = is_step(l)*tally(l, 1, row)
+            c = is_step(l)*tally(l, 2, row)
+            d = is_step(l)*(y - tally(l, 2, row))
+            tally(l, 1, row) = x
+            tally(l, 2, row) = y
+            tally(l, 3, row) = tally(l, 3, row) + a*a
+            tally(l, 4, row) = tally(l, 4, row) + a*b
+            tally(l, 5, row) = tally(l, 5, row) + a*c
+            tally(l, 6, row) = tally(l, 6, row) + a*d
+            tally(l, 7, row) = tally(l, 7, row) + b*b
+            tally(l, 8, row) = tally(l, 8, row) + b*c
+            tally(l, 9, row) = tally(l, 9, row) + b*d
+            tally(l, 10, row) = tally(l, 10, row) + c*c
+            tally(l, 11, row) = tally(l, 11, row) + c*d
+            tally(l, 12, row) = tally(l, 12, row) + d*d
          end do
       end do
    end subroutine add_frame

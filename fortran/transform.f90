@@ -144,7 +144,7 @@ contains
       real(real64), intent(in) :: weights(4, length), modes(a%lines*a%modes)
       real(real64), intent(inout) :: values(a%lines, points)
       real(real64), intent(inout) :: staged(lanes, length), buffer(lanes, length)
-      integer(int64) :: first, count, k, l
+      integer(int64) :: first, count, l
 
       do first = 0, a%lines - 1, lanes
          count = min(lanes, a%lines - first)
@@ -169,12 +169,7 @@ contains
          end if
          call fourier(length/2, a%radices, a%roots, buffer, staged)
          if (count == lanes) then
-            do k = 1, points
-               !$omp simd
-               do l = 1, lanes
-                  values(first + l, k) = a%signs(k)*buffer(l, a%slots(k))
-               end do
-            end do
+            call gather(a%lines, points, first, length, a%slots, a%signs, buffer, values)
          else
             do l = 1, count
                values(first + l, :) = a%signs*buffer(l, a%slots)
@@ -192,18 +187,13 @@ contains
       real(real64), intent(in) :: weights(4, a%modes), values(a%lines, points)
       real(real64), intent(inout) :: modes(a%lines*a%modes)
       real(real64), intent(inout) :: staged(lanes, length), buffer(lanes, length)
-      integer(int64) :: first, count, k, l
+      integer(int64) :: first, count, l
 
       do first = 0, a%lines - 1, lanes
          count = min(lanes, a%lines - first)
          if (count < lanes .or. points < length) buffer = 0
          if (count == lanes) then
-            do k = 1, points
-               !$omp simd
-               do l = 1, lanes
-                  buffer(l, a%slots(k)) = a%signs(k)*values(first + l, k)
-               end do
-            end do
+            call scatter(a%lines, points, first, length, a%slots, a%signs, values, buffer)
          else
             do l = 1, count
                buffer(l, a%slots) = a%signs*values(first + l, :)
@@ -230,6 +220,43 @@ contains
          end if
       end do
    end subroutine analyse
+
+   !> With pointers in the loop in place of plain arrays, gfortran may not vectorise these two.
+   pure subroutine gather(lines, points, first, length, slots, signs, buffer, values)
+      integer(int64), value :: lines, points, first, length
+      integer(int64), intent(in) :: slots(points)
+      real(real64), intent(in) :: signs(points), buffer(lanes, length)
+      real(real64), intent(inout) :: values(lines, points)
+      real(real64) :: factor
+      integer(int64) :: k, l, slot
+
+      do k = 1, points
+         slot = slots(k)
+         factor = signs(k)
+         !$omp simd
+         do l = 1, lanes
+            values(first + l, k) = factor*buffer(l, slot)
+         end do
+      end do
+   end subroutine gather
+
+   pure subroutine scatter(lines, points, first, length, slots, signs, values, buffer)
+      integer(int64), value :: lines, points, first, length
+      integer(int64), intent(in) :: slots(points)
+      real(real64), intent(in) :: signs(points), values(lines, points)
+      real(real64), intent(inout) :: buffer(lanes, length)
+      real(real64) :: factor
+      integer(int64) :: k, l, slot
+
+      do k = 1, points
+         slot = slots(k)
+         factor = signs(k)
+         !$omp simd
+         do l = 1, lanes
+            buffer(l, slot) = factor*values(first + l, k)
+         end do
+      end do
+   end subroutine scatter
 
    !> Each row of y is a sum of four rows of x, whose numbers count from 0.
    pure subroutine combine(rows, sources, weights, x_stride, x_size, x, y_stride, y_size, y)

@@ -33,12 +33,12 @@ def patch(x, y):
 
 
 PROBLEMS = [
-    Problem("burgers", (63,), FLUID, 0.5, wave, 1e-4, 10_000, 1, 64),
-    Problem("burgers", (1023,), FLUID, 0.5, wave, 2e-7, 4000, 1, 16),
-    Problem("navier_stokes", (21, 21), FLUID, 1.0, eddies, 5e-4, 2000, 1, 16),
-    Problem("navier_stokes", (171, 171), FLUID, 1.0, eddies, 5e-6, 400, 1, 2),
-    Problem("logistic", (16, 16), BLOOM, 1.0, patch, 1e-3, 4000, 1, 8),
-    Problem("logistic", (128, 128), BLOOM, 1.0, patch, 1e-4, 1000, 1, 1),
+    Problem("burgers", (63,), FLUID, 0.5, wave, 1e-4, 10_000, 1, 32),
+    Problem("burgers", (1023,), FLUID, 0.5, wave, 2e-7, 4000, 1, 8),
+    Problem("navier_stokes", (21, 21), FLUID, 1.0, eddies, 5e-4, 2000, 1, 8),
+    Problem("navier_stokes", (171, 171), FLUID, 1.0, eddies, 5e-6, 400, 1, 1),
+    Problem("logistic", (16, 16), BLOOM, 1.0, patch, 1e-3, 4000, 1, 4),
+    Problem("logistic", (128, 128), BLOOM, 1.0, patch, 1e-4, 500, 1, 1),
 ]
 
 
