@@ -68,6 +68,11 @@ def test_a_patch_with_gaps_and_an_offset_needs_no_walls(path):
     assert_near(estimate(gyre((8, 8)), field, **LOCAL), TRUTH, 0.7)
 
 
+def test_enormous_values_are_refused(path):
+    with pytest.raises(InputError, match="too large"):
+        estimate(gyre((8, 8)), path[:50].field() * 1e200, **LOCAL)
+
+
 def test_disjoint_kernels_cost_precision(path):
     model = gyre((8, 8))
     close, apart = (estimate(model, path, radius=0.5, spacing=s, **LOCAL) for s in (0.5, 1))

@@ -55,6 +55,15 @@ def test_double_increments_separate_three_parameters(points, steps):
         trials.assert_calibrated(name)
 
 
+def test_double_increments_need_places_much_closer_than_the_walls():
+    rod = models.heat(MODEL.basis)
+    u = pyspde.simulate(
+        rod, {"diffusivity": 0.5, "sigma": 1}, dt=1.4e-3, steps=10**5, points=2, seed=1
+    )
+    with pytest.raises(InputError, match=r"too coarse in space.*Add places"):
+        estimate(rod, u, method="double_increments")
+
+
 def test_the_mean_of_a_squared_double_increment():
     from scipy.special import erfc
 

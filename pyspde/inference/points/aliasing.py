@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import continuum, fields
 from ...errors import InputError
+from ...exponentials import exprel
 from ...model import Model
 from ...path import COMPLETE, Path
 from ..fit import Fit
@@ -73,8 +74,6 @@ def _evidence(model: Model, values: Mapping[str, float], path: Path) -> float:
     Aliasing soon dies out, so each innovation undoes part of the last. Where the last modes die
     out too, it shows in their variance.
     """
-    from scipy.special import exprel
-
     steps, u = np.diff(path.times)[:, None], path.coefficients
     growth = model.diagonal(values) * steps
     spreads = values["sigma"] * model.spectrum(values) * np.sqrt(steps * exprel(2 * growth))

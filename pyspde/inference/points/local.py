@@ -246,6 +246,8 @@ class _Fitter:
         total = np.nansum(before**2 + after**2)
         if not total:
             raise InputError(f"{NO_NOISE} Each kernel needs all its cells, without gaps.")
+        if not np.isfinite(total):
+            raise InputError("The data are too large to square. Change their units.")
         return -math.log(max(1 - np.nansum((after - before) ** 2) / total, 1e-3))
 
     def _choose_radius(self) -> None:

@@ -136,9 +136,11 @@ class Matching(PointMethod):
         for comparison in comparisons:
             comparison.require()
         if point[1] >= highest:
+            is_sparse = any(moment.increment.lag > 2 for moment in moments)
+            axis, remedy = ("space", "Add places") if is_sparse else ("time", "Sample more often")
             raise InputError(
-                f"The data are too coarse in time for this method: in a step of {longest:g}, "
-                "diffusion crosses over a quarter of the domain. Sample more often, or use "
+                f"The data are too coarse in {axis} for this method: in its lag of {longest:g}, "
+                f"diffusion crosses over a quarter of the domain. {remedy}, or use "
                 'method = "lattice" or "sensors".'
             )
         errors = kurtosis * covariances(moments, math.exp(point[1]))

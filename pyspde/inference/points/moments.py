@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ...arrays import Floats, Mask
+from ...arrays import Floats, Ints, Mask
 from ...errors import InputError
 from ..fit import NOT_CONVERGED
 from .increments import Grid, Increment, differences, shared
@@ -52,17 +52,23 @@ class Geometry:
         self.middles, self.centres = np.nan_to_num(x + y) / 2, nodes.mean(axis=1)
         self.variances = np.vecdot(self.products, x - y) / 4
         self.clearances = np.minimum(nodes, walls.length - nodes).min(axis=1)
-        distances, self.signs = walls.images(x, y)
+        self.walls, self.ends = walls, (x, y)
+        self.lost = walls.lacks_constant / walls.length
+
+    @cached_property
+    def _images(self) -> tuple[Floats, Ints, Floats]:
+        """The distinct distances, which of them each image has, and the images' signs."""
+        distances, signs = self.walls.images(*self.ends)
         # On an even grid most distances recur, up to rounding.
         unit = 1e-12 * (distances.max() or 1)
         distinct, which = np.unique(np.rint(distances / unit), return_inverse=True)
-        self.distances, self.which = distinct * unit, which.reshape(distances.shape)
-        self.lost = walls.lacks_constant / walls.length
+        return distinct * unit, which.reshape(distances.shape), signs
 
     def shared(self, spreads: Floats) -> Floats:
         """(spread, place, pair): `increments.shared`, between the walls."""
-        table = shared(spreads[:, None], self.distances)
-        between = table.take(self.which, axis=1).reshape(-1, len(self.signs)) @ self.signs
+        distances, which, signs = self._images
+        table = shared(spreads[:, None], distances)
+        between = table.take(which, axis=1).reshape(-1, len(signs)) @ signs
         return between.reshape(-1, *self.products.shape) - self.lost * spreads[:, None, None]
 
 
