@@ -85,7 +85,7 @@ def errors(problem: Problem, with_py_pde: bool) -> dict[str, float]:
     quiet = replace(problem, values=problem.values | {"sigma": 0.0}, replications=1)
     quiet = replace(quiet, steps=quiet.steps // 10)
     exact, x = noiseless(quiet, 8), np.linspace(0, SIDE, 50)
-    ends = {name: (x, make(quiet)(1)[1](x)) for name, make in peers.JAX[problem.name].items()}
+    ends = {name: (x, make(quiet)(1)[1](x)) for name, make in peers.in_jax(problem).items()}
     ends["pyspde"] = x, noiseless(quiet, 1)(x)
     if with_py_pde:
         ends["py-pde"] = peers.with_py_pde(quiet, 2)(quiet.dt * quiet.steps)
@@ -100,7 +100,7 @@ def compare(problem: Problem, rounds: int, with_py_pde: bool) -> None:
     for every in (1, 10):
         own = replace(problem, every=every)
         jobs["pyspde", every] = partial(with_pyspde, own)
-        for name, make in peers.JAX[problem.name].items():
+        for name, make in peers.in_jax(problem).items():
             jobs[name, every] = partial(lambda study: study(1)[0], make(own))
     if with_py_pde:
         path = peers.with_py_pde(problem, 2)

@@ -230,11 +230,14 @@ def logistic_by_matrices(problem: Problem) -> Callable:
     return study
 
 
-JAX = {
-    "burgers": {"JAX, FFT": burgers_by_fft, "JAX, matrices": burgers_by_matrices},
-    "navier_stokes": {"JAX, FFT": navier_stokes_by_fft},
-    "logistic": {"JAX, matrices": logistic_by_matrices},
-}
+def in_jax(problem: Problem) -> dict[str, Callable]:
+    """Matrices for Burgers cost the square of the modes, and are tried only where they may win."""
+    matrices = {"JAX, matrices": burgers_by_matrices} if problem.modes[0] < 256 else {}
+    return {
+        "burgers": {"JAX, FFT": burgers_by_fft, **matrices},
+        "navier_stokes": {"JAX, FFT": navier_stokes_by_fft},
+        "logistic": {"JAX, matrices": logistic_by_matrices},
+    }[problem.name]
 
 
 def with_py_pde(problem: Problem, finer: int) -> Callable:

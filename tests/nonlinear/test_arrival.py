@@ -54,6 +54,37 @@ def test_bands_hold_the_uncertainty_of_the_parameters():
     assert pyspde.plots.arrival(forecast).axes[0].lines
 
 
+@pytest.mark.slow
+def test_bands_cover_the_arrivals_of_fitted_blooms():
+    model, count = models.logistic(Basis(6, 16)), 200
+    truth = {"diffusivity": 0.1, "growth": 1, "capacity": 2, "sigma": 0.05}
+    x, ranks = np.linspace(4.5, 6, 61)[1::2], []
+    for seed in range(count):
+        path = pyspde.simulate(
+            model, truth, dt=0.025, steps=400, seed=seed, initial=lambda x: 0.02 + np.exp(-x * x)
+        )
+        level = pyspde.grids.evaluate(model.basis, path.coefficients, [x]).mean(axis=1)
+        forecast = pyspde.forecast_arrival(
+            model,
+            pyspde.estimate(model, path[:101]),
+            initial=path[:101],
+            threshold=1,
+            region=[4.5, 6],
+            dt=0.1,
+            steps=40,
+            seed=count + seed,
+            members=39,
+            threads=1,
+        )
+        # Of 39 members, these are the second from each end, which hold 36 of the 40 ranks.
+        low, _, high = forecast.arrival.values[:, 0]
+        actual = np.interp(1, np.maximum.accumulate(level), path.times)
+        ranks.append(int(actual > low) + int(actual > high))
+    shares = np.bincount(ranks, minlength=3) / count
+    print("Early, within, late:", shares)
+    assert abs(shares[1] - 0.9) < 3 * np.sqrt(0.09 / count)
+
+
 def test_a_wave_arrives_when_the_moving_flow_brings_it():
     # From time 1 at speed t, the crest of -cos x moves by (t**2 - 1) / 2.
     basis = Basis((2 * np.pi, 1), (9, 1), "periodic")
