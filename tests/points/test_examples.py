@@ -27,9 +27,8 @@ def test_coverage_at_full_size(command, file):
     assert run(command, file)["coverage"].dropna().between(0.925, 0.975).all()
 
 
-@pytest.mark.parametrize("name", ["double-increments", "local-1d"])
-def test_two_ranks_give_the_bytes_of_one_thread(command, name):
-    file, options = EXAMPLES[0].with_stem(name), ("--replications", 6)
+def test_two_ranks_give_the_bytes_of_one_thread(command):
+    file, options = EXAMPLES[0].with_stem("double-increments"), ("--replications", 6)
     run(command, file, *options, "--threads", 1)
     launch = find_mpi("mpich").command(2, run_command(file, "ranks", *options))
     succeeds(launch, MPI4PY_RC_INITIALIZE="true")

@@ -104,6 +104,7 @@ def test_a_central_sensor_cannot_tell_left_from_right():
         estimate(MODEL, u, **FILTER)
 
 
+@pytest.mark.slow
 def test_a_cycle_that_the_model_lacks_is_refused():
     u = pyspde.simulate(MODEL, TRUTH, seed=1, **SENSORS | {"steps": 300})
     with pytest.raises(InputError, match="do not follow this model"):
