@@ -4,6 +4,10 @@ import re
 
 import pytest
 
+import pyspde
+from pyspde.cli import main
+from pyspde.inference import METHODS
+
 ROOT = pathlib.Path(__file__).parents[1]
 # The examples of these pages need files, and other tests run them.
 NEED_FILES = {"clusters", "figures", "formats", "reading-data", "real-data", "studies"}
@@ -27,10 +31,17 @@ def test_examples_run_and_print_something(page, capsys):
     assert capsys.readouterr().out
 
 
-def test_links_lead_to_files():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"
 
 
 def imports(file):
@@ -54,3 +65,15 @@ def test_imports_run_down_the_layers():
             assert layer(name) >= layer(home), f"{file.name} imports {name}"
             if home in LAYERS[3] and name != home:
                 assert name not in {*LAYERS[3], "models"}, f"{file.name} imports {name}"
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
+    members = [getattr(pyspde, name) for name in pyspde.__all__]
+    inner = [name for member in members for name in getattr(member, "__all__", ())]
+    assert {*pyspde.__all__, *inner, *main.commands} <= listed
+
+
+def test_every_method_is_in_the_manual():
+    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in METHODS if f'"{name}"' not in text] == []
