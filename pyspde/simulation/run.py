@@ -71,6 +71,7 @@ class Run(Replications):
         self.start = start.take(plan.observed, axis=1)
         self.stride = plan.every * plan.scheme.substeps
         self.total = plan.steps * plan.scheme.substeps
+        self._spare = np.empty((0, 0, 0))
         # Sub-steps taken.
         self.done = 0
         # Gives the draws that stand for the Brownian increments of a range of sub-steps.
@@ -105,7 +106,10 @@ class Run(Replications):
         if into_frame or not frames:
             frames, stride = 1, min(room, self.stride - into_frame)
         if space is None:
-            space = np.empty((len(self.states), frames, len(self.plan.observed)))
+            # New memory for each slice would cost as much as the steps.
+            if self._spare.shape[1] != frames:
+                self._spare = np.empty((len(self.states), frames, len(self.plan.observed)))
+            space = self._spare
         kept = space[:, :frames]
         end = self.done + frames * stride
         given = self.given(self.done, end) if self.given else None

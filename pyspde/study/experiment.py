@@ -17,7 +17,8 @@ from ..inference.method import Method
 from ..model import Model
 from ..simulation import simulate
 from ..simulation.plans import make_plan
-from ..simulation.points import PointPlan, at_points
+from ..simulation.points import at_points
+lazy from ..simulation.points.plan import PointPlan
 from ..simulation.run import SLICE_SECONDS, Replications
 
 Snapshot = dict[str, Any]
@@ -87,7 +88,7 @@ class Experiment:
         else:
             self.method = inference.make(model, method, known, options)
         self.keeps = self.method.keeps(self.design)
-        if maker is PointPlan and self.keeps != "points" and not callable(method):
+        if at_points(settings) and self.keeps != "points" and not callable(method):
             raise InputError(
                 f'method = "{method}" needs modes, and [simulate] keeps points. Leave out points, '
                 'or use a method for them, such as "variation" or "sensors".'
