@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
+lazy from scipy.special import roots_legendre
 
 from . import grids
 from ._kernels import kernels
@@ -41,8 +42,6 @@ def closed_form(basis: Basis, wavenumbers: Ints, amplitudes: Floats) -> Operator
 
 def gauss_rule(basis: Basis, axis: int, half_waves: int) -> tuple[Floats, Floats]:
     """Positions and weights for the mean of two modes times a factor of so many half waves."""
-    from scipy.special import roots_legendre
-
     frequency = np.pi / 2 * (2 * basis.modes[axis] + half_waves)
     nodes, weights = roots_legendre(math.ceil(frequency / 2 + 5 * frequency ** (1 / 3)) + 4)
     return (nodes + 1) * (basis.lengths[axis] / 2), weights / 2

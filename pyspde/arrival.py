@@ -4,10 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import xarray as xr
+
+lazy import pyspde
 
 from . import checks, fields, grids
 from . import initial as initial_states
@@ -24,9 +27,6 @@ from .regions import weights_of
 from .simulation.plans import make_plan
 from .study import mpi
 from .study.resources import one_blas_thread
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 FORMAT_VERSION = 1
 MOST_MEMBERS = 10**6
@@ -212,10 +212,6 @@ class _Ensemble:
         return Member(values, levels, arrivals)
 
     def summary(self, members: Sequence[Member], quantiles: Floats) -> xr.Dataset:
-        import xarray as xr
-
-        import pyspde
-
         # Leaving them out would hide the members that grow fastest.
         if failures := [member.failure for member in members if member.failure]:
             raise NumericalError(f"{len(failures)} of {len(members)} members failed. {failures[0]}")

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+lazy import psutil
 
 from .arrays import Floats
 from .errors import InputError
@@ -87,8 +88,6 @@ def finite_array(name: str, values: object) -> Floats:
 
 @cache
 def _memory() -> int:
-    import psutil
-
     total, cap = int(psutil.virtual_memory().total), resource.getrlimit(resource.RLIMIT_AS)[0]
     return total if cap == resource.RLIM_INFINITY else min(total, cap)
 

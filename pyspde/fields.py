@@ -1,18 +1,16 @@
 """Labelled arrays of values, read as coefficients."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from . import checks, grids
 from .arrays import Floats
 from .basis import AXES, Basis
 from .errors import InputError
 from .path import COMPLETE, Path, describe
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 # The attribute by which values at points say that they hold modes without end.
 ALIASED = "modes_without_end"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+lazy from scipy.interpolate import make_interp_spline
 
 from . import advection, checks, fields, grids, operators
 from .arrays import Floats, Ints
@@ -189,8 +190,6 @@ class _Surface:
         return [len(axis) for axis in self.axes]
 
     def at(self, basis: Basis, axes: Sequence[Floats], dx: int = 0, dy: int = 0) -> Floats:
-        from scipy.interpolate import make_interp_spline
-
         given, values = self.samples(basis)
         for axis, order in enumerate((dx, dy)):
             degree = min(5, len(given[axis]) - 1)

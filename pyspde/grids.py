@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+lazy from scipy import fft
 
 from .arrays import Floats
 from .basis import AXES, Basis
@@ -76,8 +77,6 @@ def project(basis: Basis, values: Floats, axes: Sequence[Floats]) -> Floats:
 
 def project_centres(basis: Basis, values: Floats) -> Floats:
     """`project` on one axis, by FFT, from more cell centres than twice the modes."""
-    from scipy import fft
-
     count, modes = len(values), basis.modes[0]
     if basis.boundary == "periodic":
         waves = fft.rfft(values) * np.exp(-1j * np.pi / count * np.arange(count // 2 + 1))

@@ -1,17 +1,14 @@
 """Paths of equations with multiplicative noise, which know more than their coefficients say."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import xarray as xr
 
 from . import grids
 from .arrays import Floats, Ints
 from .basis import Basis
 from .path import Path
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 # Of the largest value: what two transforms can leave of an exact zero.
 _ROUNDING = 1e-13

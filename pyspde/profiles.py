@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.signal import lfilter
 
 from . import checks, noise
 from .arrays import Floats
@@ -132,8 +133,6 @@ class Gaussian:
         draws[:, 0] = self.mean - self.level + self.sd * draws[:, 0]
         draws[:, 1:] *= math.sqrt(variance)
         if not self.is_constant:
-            from scipy.signal import lfilter
-
             draws = lfilter([1], [1, -decay], draws)
         return draws + self.level
 

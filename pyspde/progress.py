@@ -5,6 +5,8 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
+lazy from tqdm import tqdm
+
 QUIET_SECONDS = 2.0
 LONGEST_GAP_SECONDS = 60.0
 
@@ -47,8 +49,6 @@ class Progress:
             self._next_line = elapsed + min(2 * elapsed, LONGEST_GAP_SECONDS)
 
     def _open_bar(self) -> Any:
-        from tqdm import tqdm
-
         return tqdm(
             total=self._total,
             initial=self._done,

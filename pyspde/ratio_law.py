@@ -12,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expm1, log1p
+lazy from scipy.optimize import brentq
 
 from .arrays import Floats
 from .errors import InputError
@@ -116,8 +117,6 @@ class RatioLaw:
         the start's part of the mean, and lowers ln c by `correction` standard deviations.
         """
         if kind == "exact":
-            from scipy.optimize import brentq
-
             mean, sd = self._series[:2]
             ends = mean - _REACH * sd, mean + _REACH * sd
             return float(brentq(lambda x: self.exceeds(x) - level, *ends, xtol=1e-10 * sd))

@@ -1,9 +1,10 @@
 """Values of a field at a few places along one axis, over time."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from . import checks, fields
 from .arrays import Floats
@@ -11,9 +12,6 @@ from .basis import AXES
 from .errors import InputError
 from .fields import ALIASED
 from .multiplied import CellPath
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 WIDTH = "sensor_width"
 
@@ -33,8 +31,6 @@ class Readings:
     aliased: bool | None = None
 
     def field(self, row: int = 0) -> xr.DataArray:
-        import xarray as xr
-
         attrs: dict[str, Any] = {WIDTH: self.width}
         if self.aliased is not None:
             attrs[ALIASED] = int(self.aliased)

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import xarray as xr
 
 from . import checks, fields
 from .arrays import Floats
 from .basis import AXES, Basis
 from .errors import InputError
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def weights_of(region: Any, basis: Basis, axes: Sequence[Floats]) -> Floats:

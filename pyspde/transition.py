@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+lazy from scipy.linalg import block_diag
 
 from . import operators
 from .arrays import Floats, Ints
@@ -156,8 +157,6 @@ class Transition:
 
     def beside(self, other: Transition) -> Transition:
         """For two independent states, one after the other."""
-        from scipy.linalg import block_diag
-
         return Transition(
             block_diag(self.propagator, other.propagator),
             block_diag(self.covariance, other.covariance),

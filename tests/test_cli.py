@@ -112,6 +112,7 @@ def test_info(command):
     assert "MPI library" in lines
 
 
+@pytest.mark.slow
 def test_plan_predicts_the_scatter_of_a_run(command, tmp_path):
     path = write_study(tmp_path, replications(2000) | {"steps = 200": "steps = 20000"})
     study = Study.from_toml(path)

@@ -95,6 +95,7 @@ def test_transforms_agree_with_quadrature():
     assert np.abs(dense(flows.sine_terms(terms), basis) - expected).max() < 1e-11
 
 
+@pytest.mark.slow
 def test_a_broad_band_flow_runs_at_256_by_256_modes_in_little_memory():
     flow, truth = flows.sine_terms(broad_band(40)), {"diffusivity": 0.1, "advection": 2, "sigma": 1}
     model = pyspde.models.advection_diffusion(Basis((5, 5), (256, 256)), flow=flow, gamma=0.5)

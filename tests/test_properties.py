@@ -258,6 +258,7 @@ def test_a_mistyped_study_file_is_read_or_refused(place, lost, typed):
 
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 3), st.floats(0, 1)), max_size=3))
+@pytest.mark.slow
 def test_any_history_of_growth_and_torn_journals_ends_the_same(history):
     def run(folder, count, threads):
         tables = {**TABLES, "sweep": {"simulate.steps": [20, 50]}, "replications": count}

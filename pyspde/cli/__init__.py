@@ -1,4 +1,4 @@
-"""The ``pyspde`` command. Each command imports what it needs, so that the others start fast."""
+"""The ``pyspde`` command. Its commands' imports are lazy, so that each starts fast."""
 
 import sys
 from typing import Any

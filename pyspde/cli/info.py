@@ -6,14 +6,14 @@ from importlib.metadata import version
 
 import click
 
+lazy import pyspde
+lazy from pyspde import _kernels, cores
+lazy from pyspde.study import StudyError, mpi
+
 
 @click.command()
 def info() -> None:
     """Show versions, the SIMD level and the MPI library."""
-    import pyspde
-    from pyspde import _kernels, cores
-    from pyspde.study import StudyError, mpi
-
     os.environ["MPI4PY_RC_INITIALIZE"] = "false"  # Starting MPI can fail on a login node.
     try:
         library = mpi.library_name()

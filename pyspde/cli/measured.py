@@ -14,6 +14,15 @@ from pyspde.errors import InputError
 from pyspde.progress import note
 from pyspde.study import files
 from pyspde.study.errors import located
+lazy from pyspde import measured
+lazy from pyspde.cli.sensors import Settings as SensorSettings
+lazy from pyspde.cli.sensors import fit_sensors
+lazy from pyspde.inference.fit import NOT_CONVERGED
+lazy from pyspde.measured.settings import Settings
+lazy from pyspde.measured.storage import write
+lazy from pyspde.observations.sensors import holds_sensors
+lazy from pyspde.report import page, write_fit
+lazy from pyspde.study.settings import read
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 NOT_CONVERGED_STATUS = 1
@@ -84,9 +93,6 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit advection and diffusion to a measured field, or to sensors on a line."""
-    from pyspde import measured
-    from pyspde.observations.sensors import holds_sensors
-
     table = _read_model(model) if model else {}
     is_asked = any(options[key] is not None or key in table for key in _SENSOR_KEYS)
     if is_asked or holds_sensors(file, **parsed(reading)):
@@ -95,8 +101,6 @@ def fit(
     for target in filter(None, (out, report)):
         files.new(target, overwrite=overwrite, inputs=[file, model, current])
     if report:
-        from pyspde.report import page
-
         page.checked(report, overwrite=overwrite)
     if out and report and out.resolve() == report.resolve():
         raise InputError("--out and --report name one file. Give two.")
@@ -120,8 +124,6 @@ def fit(
         result.save(out, overwrite=overwrite)
         note(f"Wrote {out}.")
     if report:
-        from pyspde.report import write_fit
-
         note(f"Wrote {write_fit(result, report, overwrite=overwrite)}.")
     if not result.converged:
         note(f"Error: {result.verdicts[0]}")
@@ -136,11 +138,8 @@ def _fit_sensors(
     *,
     as_json: bool,
 ) -> None:
-    from pyspde.cli.sensors import Settings, fit_sensors
-    from pyspde.inference.fit import NOT_CONVERGED
-
     given = {key: value for key, value in options.items() if value not in (None, ())}
-    for key in given.keys() - Settings.__annotations__.keys():
+    for key in given.keys() - SensorSettings.__annotations__.keys():
         raise InputError(f"--{key.replace('_', '-')} applies to fields, not to sensors. Drop it.")
     if not isinstance(table.get("known", {}), dict):
         raise InputError("known is not a table. Write it as in known = { sigma = 1 }.")
@@ -158,15 +157,11 @@ def _fit_sensors(
 
 
 def _read_model(file: Path) -> dict[str, Any]:
-    from pyspde.study.settings import read
-
     with located(str(file)):
         return read(file)[1]
 
 
 def _check_model(file: Path, table: dict[str, Any]) -> None:
-    from pyspde.measured.settings import Settings
-
     with located(str(file)):
         Settings.of(table, others=("current",))
         if not isinstance(table.get("current", {}), dict):
@@ -222,9 +217,6 @@ def forecast(
     **options: Any,
 ) -> None:
     """Forecast from a saved fit, or fill its gaps, as NetCDF on the input's grid."""
-    from pyspde import measured
-    from pyspde.measured.storage import write
-
     files.new(out, overwrite=overwrite, inputs=[saved, data])
     if fill and (steps, step) != (None, None):
         raise InputError("--fill gives the record's own times. Leave out --steps and --step.")

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from pyspde.cli.study import PATH
+lazy from pyspde.figures import write as write_figures
+lazy from pyspde.measured import load_fit
+lazy from pyspde.report import write, write_fit
 
 
 @click.command()
@@ -21,11 +24,7 @@ from pyspde.cli.study import PATH
 )
 def report(folder: Path, out: Path | None, cases: tuple[int, ...]) -> None:
     """Write the tables and figures of a study or a saved fit as one self-contained HTML page."""
-    from pyspde.report import write, write_fit
-
     if folder.is_file():
-        from pyspde.measured import load_fit
-
         click.echo(write_fit(load_fit(folder), out or folder.with_suffix(".html"), overwrite=True))
     else:
         click.echo(write(folder, out, cases=cases or None))
@@ -40,7 +39,5 @@ def figures(names: tuple[str, ...], out: Path) -> None:
     The slides are by Díaz-Infante et al. (2026). The names are noise, sparsity, experiment1,
     experiment2, animation, experiment3, information and convergence.
     """
-    from pyspde.figures import write
-
-    for path in write(names, out):
+    for path in write_figures(names, out):
         click.echo(path)

@@ -3,14 +3,12 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from pyspde.errors import InputError
-
-if TYPE_CHECKING:
-    from pyspde.observations import Record
+lazy from pyspde.observations import Record, open_record
 
 _AXIS = "dimension, coordinate or column, or its axis number from 0."
 _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -73,6 +71,4 @@ def parsed(reading: dict[str, Any]) -> dict[str, Any]:
 
 
 def record_from(file: Path, reading: dict[str, Any]) -> Record:
-    from pyspde.observations import open_record
-
     return open_record(file, **parsed(reading))

@@ -6,7 +6,6 @@ import json
 import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,9 +13,12 @@ from pyspde.cli.table import table
 from pyspde.errors import InputError
 from pyspde.progress import note
 from pyspde.study import mpi
-
-if TYPE_CHECKING:
-    from pyspde.study import Results
+lazy import pyspde
+lazy import pyspde.study
+lazy from pyspde.study import Results, Study, files, load, netcdf
+lazy from pyspde.study.plan import predict, requirements
+lazy from pyspde.study.results import memory_needed
+lazy from pyspde.study.run import run as run_study
 
 PATH = click.Path(path_type=Path)
 MOST_REASONS_SHOWN = 5
@@ -52,9 +54,6 @@ def run(
         signal.signal(number, signal.SIG_IGN)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Or BLAS starts a thread a core, on each rank.
     mpi.abort_on_uncaught_errors()
-    from pyspde.study import Study, files
-    from pyspde.study.run import run as run_study
-
     results = run_study(
         lambda: Study.from_toml(study_file, replications=replications),
         out,
@@ -86,10 +85,6 @@ def run(
 )
 def plan(study_file: Path, replications: int | None, precision: tuple[str, ...]) -> None:
     """Predict standard errors, core-hours and memory without simulating."""
-    from pyspde.study import Study
-    from pyspde.study.plan import predict, requirements
-    from pyspde.study.results import memory_needed
-
     study = Study.from_toml(study_file, replications=replications)
     if precision:
         click.echo(table(requirements(study, dict(map(_parse_precision, precision)))))
@@ -108,8 +103,6 @@ def plan(study_file: Path, replications: int | None, precision: tuple[str, ...])
 @click.argument("folder", metavar="DIR", type=PATH)
 def summary(folder: Path) -> None:
     """Summarise a study: finished, stopped or still running."""
-    from pyspde.study import load
-
     results = load(folder)
     _show(results)
     note(f"{results.finished:,} of {results.status.size:,} replications have run.")
@@ -120,8 +113,6 @@ def summary(folder: Path) -> None:
 @click.argument("others", metavar="[OTHER_DIR]...", type=PATH, nargs=-1)
 def merge(folder: Path, others: tuple[Path, ...]) -> None:
     """Join the shards of a study, and write its results in DIR."""
-    import pyspde.study
-
     _show(pyspde.study.merge(folder, *others))
 
 
@@ -133,9 +124,6 @@ def merge(folder: Path, others: tuple[Path, ...]) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace FILE.nc if it exists.")
 def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite: bool) -> None:
     """Write one path of a study as a field: the one that `pyspde run` estimates from."""
-    import pyspde
-    from pyspde.study import Study, files, netcdf
-
     study = Study.from_toml(study_file)
     files.new(out, overwrite=overwrite, inputs=[study_file])
     path = study.replay(case, replication)

@@ -1,10 +1,9 @@
 """The slides' pictures of the noise and the matrix, and their three experiments."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
+lazy import xarray as xr
 
 from .. import fields, plots
 from ..path import Path
@@ -12,9 +11,6 @@ from ..plots import canvas
 from ..simulation import brownian_motion, simulate, simulate_sums
 from . import setting
 from .setting import BUMP, SEED
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 SIDE = 50
 FINE_CELLS = 400

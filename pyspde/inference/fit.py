@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from .. import checks
 from ..arrays import Floats, Mask
@@ -99,8 +100,6 @@ class Fit(Mapping[str, Estimate]):
 
     def test(self, **hypothesis: float) -> Test:
         """Test that parameters have the given values: `fit.test(advection=0)`."""
-        from scipy.special import chdtrc
-
         if not hypothesis:
             raise InputError(
                 "There is no estimated parameter to test. Name one: test(advection=0)."

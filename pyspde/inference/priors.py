@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy import stats
 
 from .. import checks
 from ..arrays import Floats
@@ -106,8 +107,6 @@ class Prior:
 
 
 def _distribution(name: str, table: dict[str, Any]) -> Any:
-    from scipy import stats
-
     kinds = [key for key, kind in vars(stats).items() if isinstance(kind, stats.rv_continuous)]
     kind = table.pop("name", None)
     if kind not in kinds:

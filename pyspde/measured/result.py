@@ -17,6 +17,8 @@ from .current import Current
 from .reduction import Reduced
 from .settings import Settings
 from .truncation import Truncation
+lazy from .storage import save_fit
+lazy from .summary import as_text
 
 FORMAT_VERSION = 1
 
@@ -152,13 +154,9 @@ class FieldFit(Fit):
 
     def save(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """For `pyspde.load_fit` and `pyspde forecast`."""
-        from .storage import save_fit
-
         save_fit(self, file, overwrite=overwrite)
 
     def __repr__(self) -> str:
-        from .summary import as_text
-
         return as_text(self)
 
 

@@ -3,14 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from scipy.special import chdtri
 
 from pyspde.inference.fit import NOT_CONVERGED
 
-if TYPE_CHECKING:
-    from .result import FieldFit
+lazy from .result import FieldFit
 
 _BEYOND_CHANCE = 3.3  # Standard errors: one time in a thousand.
 _LARGE_SHARE = 0.2

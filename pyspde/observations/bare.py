@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+lazy from scipy.io import matlab
 
 from pyspde.errors import InputError
 
@@ -52,8 +53,6 @@ def _npz(path: Path) -> Arrays:
 
 
 def _matlab(path: Path) -> Arrays:
-    from scipy.io import matlab
-
     _require_small(path, path.stat().st_size)
     try:
         with warnings.catch_warnings(action="ignore", category=matlab.MatReadWarning):

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cftime
 import numpy as np
@@ -13,6 +13,8 @@ import xarray as xr
 from pyspde import checks
 from pyspde.arrays import Floats
 from pyspde.errors import InputError
+lazy from pyspde import flows
+lazy from pyspde.flows import Flow
 
 from . import names, sources, units
 from .clock import span
@@ -20,9 +22,6 @@ from .field import Field, locate
 from .options import Options, Remarks, remarking
 from .plane import Plane, flatten
 from .record import Record
-
-if TYPE_CHECKING:
-    from pyspde.flows import Flow
 
 _MOST_CELLS = 256
 _LEAST_CELLS = 8
@@ -46,8 +45,6 @@ def read_current(
     record, and its time 0 is the record's first frame. Otherwise, or if `steady`, it is their mean.
     `u` and `v` name the components along x and y. The other keywords are those of `open_record`.
     """
-    from pyspde import flows
-
     chosen, components = Options.of(options), []
     with ExitStack() as files, remarking() as remarks:
         for role, name in (("u", u), ("v", v)):

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+lazy import netCDF4
+lazy from netCDF4 import default_fillvals
 
 from pyspde.errors import InputError
 
@@ -71,8 +73,6 @@ def load(
 
 
 def _netcdf(path: Path, files: ExitStack) -> xr.Dataset:
-    import netCDF4
-
     file = files.enter_context(netCDF4.Dataset(path.resolve()))
     # The library reads the lost end of a NetCDF-3 file as zeros.
     if file.data_model.startswith("NETCDF3") and path.stat().st_size < sum(
@@ -90,8 +90,6 @@ def _netcdf(path: Path, files: ExitStack) -> xr.Dataset:
 
 def _valid_range(stored: Any) -> tuple[float, float]:
     """Limits of the unpacked values. xarray heeds neither CF's nor NetCDF's default fill."""
-    from netCDF4 import default_fillvals
-
     attributes, kind = stored.__dict__, np.dtype(stored.dtype)
     given = attributes.get("valid_range", [attributes.get(f"valid_{e}") for e in ("min", "max")])
     limits = [-np.inf, np.inf]

@@ -1,16 +1,12 @@
 """Maps of an arrival forecast."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+lazy import xarray as xr
 
 from ..errors import InputError
 from . import canvas
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _BANDS = 10
 

@@ -1,7 +1,6 @@
 """Fields and flows in space."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+lazy import xarray as xr
 
 from .. import checks, fields, grids
 from ..arrays import Floats
@@ -18,9 +18,6 @@ from ..errors import InputError
 from ..flows import Flow
 from ..path import Path
 from . import canvas
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 type Record = Path | xr.DataArray
 

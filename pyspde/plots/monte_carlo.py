@@ -1,15 +1,12 @@
 """A study's summary, with the Monte Carlo errors that plots and reports show."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy import pandas as pd
+lazy from scipy.stats import binom
 
 from ..arrays import Floats
 from ..errors import InputError
 from ..study import Results
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 NOMINAL_COVERAGE = 0.95
 
@@ -44,8 +41,6 @@ def summary_with_errors(results: Results) -> pd.DataFrame:
 
 def coverage_range(intervals: Floats, probability: float) -> tuple[Floats, Floats]:
     """Where the coverage of so many true 95% intervals falls, with at least this probability."""
-    from scipy.stats import binom
-
     counts = np.maximum(intervals, 1)
     low, high = binom.interval(probability, counts, NOMINAL_COVERAGE) / counts
     return low, high

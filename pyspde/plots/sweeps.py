@@ -1,12 +1,12 @@
 """A study's cases side by side, with a panel for each parameter."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+lazy import pandas as pd
 
 from .. import checks
 from ..arrays import Floats
@@ -16,9 +16,6 @@ from ..study.manifest import label
 from ..study.summary import INTERVAL_HALF_WIDTH
 from . import canvas
 from .monte_carlo import NOMINAL_COVERAGE, coverage_range, require_results, summary_with_errors
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_TICKS = 8
 # More points than this are drawn small, and stored as pixels in a vector file.

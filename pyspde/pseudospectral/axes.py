@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+lazy from scipy import sparse
 
 from ..arrays import Floats, Ints
 from ..basis import Basis
@@ -85,8 +86,6 @@ def tables(basis: Basis, axis: int, points: int, nodes: bool, order: int, back: 
 
 def _by_row(rows: Ints, weights: Floats, count: int) -> tuple[Ints, Floats]:
     """The same matrix, as the four or fewer modes that feed each row."""
-    from scipy import sparse
-
     modes = np.repeat(np.arange(len(rows)), 4)
     matrix = sparse.csr_array((weights.ravel(), (rows.ravel(), modes)), shape=(count, len(rows)))
     row = np.repeat(np.arange(count), np.diff(matrix.indptr))

@@ -2,14 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
 from . import images, page
-
-if TYPE_CHECKING:
-    from ..measured import FieldFit
+lazy from ..measured import FieldFit, summary
+lazy from ..plots import fitted
 
 
 def write_fit(fit: FieldFit, out: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -19,9 +17,6 @@ def write_fit(fit: FieldFit, out: str | os.PathLike[str], *, overwrite: bool = F
 
 def render_fit(fit: FieldFit) -> str:
     # Imported here, as a study's report has no use for the readers of data files.
-    from ..measured import summary
-    from ..plots import fitted
-
     drawings = {"maps": fitted.maps}
     if fit.checks.get("stability"):
         drawings["stability"] = fitted.stability

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 lazy from scipy import fft
@@ -14,9 +14,7 @@ from ..arrays import Floats, Ints, aligned_zeros
 from ..stencil import Layout
 from .steppers import Stepper, scaled_step
 lazy from .. import fractional
-
-if TYPE_CHECKING:
-    from .plan import Plan
+lazy from .plan import Plan
 
 # Where in a piece of a step a profile is averaged: Gauss's two points.
 _NODES = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)

@@ -5,6 +5,8 @@ from typing import Any
 
 from ..model import Model
 from .plan import Plan, Request
+lazy from .bilinear import BilinearPlan
+lazy from .gridded import GridPlan
 
 
 def make_plan(
@@ -13,11 +15,7 @@ def make_plan(
     family = model.family if isinstance(model, Model) else ""
     varies = isinstance(parameters, Mapping) and any(map(callable, parameters.values()))
     if family in ("bilinear", "geometric"):
-        from .bilinear import BilinearPlan
-
         return BilinearPlan(model, parameters, **settings)
     if family in ("nonlinear", "unsteady", "multiplicative") or (family == "coupled" and varies):
-        from .gridded import GridPlan
-
         return GridPlan(model, parameters, start=start, **settings)
     return Plan(model, parameters, **settings)

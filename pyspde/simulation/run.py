@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +14,7 @@ from ..path import Frames, Path
 from ..sums import Adder, Regression, Sums, pair_count
 from .diagonal import DiagonalStepper
 from .steppers import KernelStepper
-
-if TYPE_CHECKING:
-    from .plan import Plan
+lazy from .plan import Plan
 
 SLICE_SECONDS = 0.04
 # Values of noise or frames that one slice may hold.

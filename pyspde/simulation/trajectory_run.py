@@ -1,15 +1,11 @@
 """A run that keeps the sums for trajectory fitting, and no path."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from .. import trajectories
 from ..arrays import Floats
 from .run import Run
-
-if TYPE_CHECKING:
-    from .plan import Plan
+lazy from .plan import Plan
 
 # The frames of all the replications in a slice stay in cache.
 _SLICE_VALUES = 2**17

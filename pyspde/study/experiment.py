@@ -18,8 +18,8 @@ from ..model import Model
 from ..simulation import simulate
 from ..simulation.plans import make_plan
 from ..simulation.points import at_points
-lazy from ..simulation.points.plan import PointPlan
 from ..simulation.run import SLICE_SECONDS, Replications
+lazy from ..simulation.points.plan import PointPlan
 
 Snapshot = dict[str, Any]
 Between = Callable[[Callable[[], Snapshot]], None]

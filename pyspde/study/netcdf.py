@@ -1,17 +1,16 @@
 """The file results.nc. It holds no dates, so equal results give equal bytes."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import netCDF4
+lazy import xarray as xr
 
 from pyspde.errors import InputError
 from pyspde.study.manifest import FORMAT_VERSION, Manifest
 from pyspde.study.results import PENDING, Results
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 Variables = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
 
@@ -20,8 +19,6 @@ ROWS_PER_CHUNK = 1 << 14
 
 
 def write(path: Path, results: Results) -> None:
-    import netCDF4
-
     coordinates, data, attributes = _layout(results)
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(attributes)
@@ -42,8 +39,6 @@ def write(path: Path, results: Results) -> None:
 
 
 def read_manifest(path: Path) -> Manifest:
-    import netCDF4
-
     with netCDF4.Dataset(path) as file:
         if "manifest" not in file.ncattrs():
             raise InputError(f"{path} is not from a pyspde study. Choose another output folder.")
@@ -52,8 +47,6 @@ def read_manifest(path: Path) -> Manifest:
 
 def read_into(path: Path, results: Results) -> None:
     """Fill the rows that ``results`` lacks from a file of the same study, or a smaller one."""
-    import netCDF4
-
     saved = read_manifest(path)
     count = min(saved.replications, results.manifest.replications)
     with netCDF4.Dataset(path) as file:
@@ -92,8 +85,6 @@ def provenance(manifest: Manifest) -> dict[str, Any]:
 
 
 def as_dataset(results: Results) -> xr.Dataset:
-    import xarray as xr
-
     coordinates, data, attributes = _layout(results)
     return xr.Dataset(data, coordinates, attributes)
 

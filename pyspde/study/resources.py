@@ -11,7 +11,6 @@ from types import FrameType
 from threadpoolctl import threadpool_limits
 
 from pyspde.cores import BLAS_VARIABLES, setting
-from pyspde.cores import thread_count as thread_count
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 

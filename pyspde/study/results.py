@@ -1,21 +1,19 @@
 """The results of a study, finished or partial."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
+lazy import xarray as xr
 
 from pyspde.study.manifest import Manifest
 from pyspde.study.records import Record
 from pyspde.study.summary import summarise
 from pyspde.study.sweep import shown
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-
-    from pyspde.study.timing import Timing
+lazy from pyspde.study.netcdf import as_dataset
+lazy from pyspde.study.timing import Timing
 
 PENDING = -1
 SUCCEEDED = 0
@@ -67,8 +65,6 @@ class Results:
 
     def summary(self) -> pd.DataFrame:
         """The table of summary.csv, over the replications that have run."""
-        import pandas as pd
-
         return pd.DataFrame(self.summary_rows())
 
     def summary_rows(self) -> list[dict[str, Any]]:
@@ -92,8 +88,6 @@ class Results:
 
     def dataset(self) -> xr.Dataset:
         """What results.nc holds, as an xarray Dataset."""
-        from pyspde.study.netcdf import as_dataset
-
         return as_dataset(self)
 
     def swept(self) -> dict[str, NDArray[Any]]:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyspde
 from pyspde._kernels import LEVEL
@@ -32,9 +32,7 @@ from pyspde.study.results import Results, build_record, memory_needed
 from pyspde.study.schedule import Shard, Task
 from pyspde.study.timing import Timing
 from pyspde.study.worker import Worker
-
-if TYPE_CHECKING:
-    from pyspde.study.study import Study
+lazy from pyspde.study.study import Study
 
 EXPECTED = (InputError, NumericalError, StudyError, Interrupted, KeyboardInterrupt)
 MOST_SHARDS = 1_000_000

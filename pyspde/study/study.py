@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pyspde._kernels import KERNEL_VERSION
 from pyspde.checks import integer
@@ -19,9 +19,6 @@ from pyspde.study.results import Results
 from pyspde.study.run import run
 from pyspde.study.settings import StudyTable, Table, arguments, plain, read
 from pyspde.study.sweep import expand
-
-if TYPE_CHECKING:
-    pass
 
 MOST_REPLICATIONS = 2**31 - 1
 

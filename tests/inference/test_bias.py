@@ -70,6 +70,7 @@ def test_finer_modes_of_a_grid_serve_as_regressors(dt):
 
 
 @pytest.mark.parametrize("dt", [1e-3, 0.1])
+@pytest.mark.slow
 def test_hidden_modes_under_a_flow_through_the_walls(dt):
     truth = {"diffusivity": 0.2, "advection": 1.0, "sigma": 1.0}
     wide, times = gyre((24, 24)).basis, dt * np.arange(4001)

@@ -44,6 +44,7 @@ def test_gamma_is_estimated_and_any_parameter_can_be_known(dt, known):
 
 
 @pytest.mark.parametrize("steps", ["few", "all different"])
+@pytest.mark.slow
 def test_uneven_steps(steps):
     model, generator = gyre((4, 3)), np.random.default_rng(0)
     gaps = (

@@ -30,6 +30,7 @@ def test_json_is_the_python_fit_and_options_override_the_model_file(command, dat
     assert set(printed["stability"]) == {"truncation", "interval", "period"}
 
 
+@pytest.mark.slow
 def test_fit_report_and_fill(command, data):
     fitted = command("fit", "u.nc", "--out", "fit.nc", "--report", "first.html")
     assert "persistence" in fitted.stdout

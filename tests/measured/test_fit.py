@@ -41,6 +41,7 @@ def test_removing_a_mean_biases_damping_unless_corrected():
 
 
 @pytest.mark.parametrize("modes", [(8, 6), (16, 12)])
+@pytest.mark.slow
 def test_cloud_an_island_and_measurement_noise(modes):
     field = synthetic.spoiled(synthetic.field(1, modes=modes), 1)
     fit = pyspde.fit(field, modes=(8, 6))
@@ -65,6 +66,7 @@ def test_one_step_checks_agree_with_refits(monkeypatch):
             assert abs(first["value"] - second["value"]) < 0.5 * second["stderr"]
 
 
+@pytest.mark.slow
 def test_stations(tmp_path):
     table = synthetic.stations(1, 60).sample(frac=0.8, random_state=1)
     table.to_csv(tmp_path / "buoys.csv", index=False)
@@ -224,6 +226,7 @@ def test_a_search_that_stops_short_says_so(monkeypatch):
         pyspde.forecast(fit)
 
 
+@pytest.mark.slow
 def test_memory_follows_the_modes_and_not_the_file(tmp_path):
     import tracemalloc
 

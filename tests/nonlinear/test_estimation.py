@@ -101,6 +101,7 @@ def test_small_steps_are_calibrated():
     assert_calibrated(burgers(32), FLUID, 200, dt=2e-4, steps=1000, initial=np.sin)
 
 
+@pytest.mark.slow
 def test_hidden_modes_and_long_steps_are_calibrated():
     values = {"viscosity": 0.1, "sigma": 0.5}
     assert_calibrated(burgers(12, gamma=0), values, 64, dt=0.05, steps=200, modes=[36])

@@ -134,6 +134,7 @@ def test_a_step_of_a_measured_current_is_of_fourth_order():
     assert errors[1] < errors[0] / 12 < 1e-4
 
 
+@pytest.mark.slow
 def test_fit_and_forecast_follow_a_files_frames(tmp_path):
     oracle = Oracle((6, 5))
     field = oracle.field(80, 0.4, 8)

@@ -36,6 +36,7 @@ def test_it_is_near_the_exact_likelihoods_maximum():
     assert (abs(fit.estimates - best) < 0.4 * np.sqrt(fit.covariance.diagonal())).all()
 
 
+@pytest.mark.slow
 def test_the_parabolic_test_has_its_size_and_power():
     null = Trials(WAVE, UNIT | {"inertia": 0}, 100, LATTICE, **RECORD)
     assert not null.failures

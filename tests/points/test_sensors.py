@@ -34,6 +34,7 @@ def test_from_modes():
     trials.assert_calibrated("diffusivity_1", sd=0.107)
 
 
+@pytest.mark.slow
 def test_from_noisy_sensors():
     trials = Trials(MODEL, TRUTH, 50, FILTER, replacement=False, **SENSORS)
     trials.assert_calibrated("diffusivity", sd=0.051)

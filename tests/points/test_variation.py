@@ -130,6 +130,7 @@ def test_a_profile_and_a_series_give_both_parameters():
 
 
 @pytest.mark.parametrize("method", ["spatial", "temporal"])
+@pytest.mark.slow
 def test_multiplicative_noise(method):
     model, truth = models.multiplicative_heat(Basis(1, 511, "dirichlet")), {"sigma": 0.25}
     dt, in_space = 2 / 512**2 / 0.1, method == "spatial"

@@ -3,7 +3,7 @@ import pytest
 from study.support import find_mpi
 
 
-@pytest.fixture(params=["mpich", "openmpi"])
+@pytest.fixture(params=["mpich", pytest.param("openmpi", marks=pytest.mark.slow)])
 def mpi(request):
     return find_mpi(request.param)
 

@@ -153,6 +153,7 @@ def ranks_of(job):
 
 
 @pytest.mark.parametrize("target", ["one rank", "launcher"])
+@pytest.mark.slow
 def test_a_signal_saves_and_other_ranks_resume(mpi, tmp_path, out, target):
     study = write_study(tmp_path, replications(1000) | OWN_ESTIMATOR)
     with started(mpi.command(3, run_command(study, out)), SLEEP=0.1) as job:

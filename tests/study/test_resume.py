@@ -84,6 +84,7 @@ def test_a_signal_saves_and_exits(tmp_path, out, number, status):
     assert 0 < finished(out) < 2000
 
 
+@pytest.mark.slow
 def test_one_long_replication_resumes_from_its_checkpoint(tmp_path, out, monkeypatch):
     study = write_study(tmp_path, replications(1) | {"steps = 200": "steps = 30_000_000"})
     save, run, resumed = folder.Folder.save_checkpoints, worker.Experiment.run, []
@@ -145,6 +146,7 @@ def test_another_kernel_version_is_refused(tmp_path, out, monkeypatch):
         Study.from_toml(write_study(tmp_path)).run(out)
 
 
+@pytest.mark.slow
 def test_an_edited_estimator_is_refused_but_not_a_comment(tmp_path, out):
     study, module = write_study(tmp_path, OWN_ESTIMATOR), tmp_path / "plugins.py"
     succeeds(run_command(study, out))

@@ -127,6 +127,7 @@ def settings(mpi):
     return mpi.environment | {"SLURM_MPI_TYPE": mpi.slurm_type}
 
 
+@pytest.mark.slow
 def test_an_mpi_job_requeues_itself_and_finishes(slurm, mpi, tmp_path, out):
     study = write_study(tmp_path, replications(100) | OWN_ESTIMATOR)
     number = slurm.submit(
@@ -152,6 +153,7 @@ def endless_job(slurm, mpich, tmp_path, out):
     return number
 
 
+@pytest.mark.slow
 def test_the_time_limit_requeues_the_job(slurm, endless_job, tmp_path):
     number = endless_job
     slurm("scontrol", "update", f"JobId={number}", "TimeLimit=2")
@@ -168,6 +170,7 @@ def test_a_cancelled_job_stays_cancelled(slurm, endless_job):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.slow
 def test_a_killed_rank_fails_the_job(slurm, mpi, tmp_path, out, rank):
     arguments, environment = [write_study(tmp_path, OWN_ESTIMATOR), out], settings(mpi)
     number = slurm.submit(
@@ -189,6 +192,7 @@ def test_srun_without_mpi_is_refused(slurm, mpich, tmp_path, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_an_array_with_a_requeued_shard_is_merged(slurm, tmp_path, out):
     study = write_study(tmp_path, replications(30) | OWN_ESTIMATOR, SWEEP)
     command = [ROOT / "slurm/submit-array", 3, study, out, "--cpus-per-task=1"]
@@ -201,6 +205,7 @@ def test_an_array_with_a_requeued_shard_is_merged(slurm, tmp_path, out):
     assert not list(out.glob("shard-*"))
 
 
+@pytest.mark.slow
 def test_a_scaling_sweep(slurm, mpich, tmp_path, out):
     arguments = [write_study(tmp_path), out]
     number = slurm.submit("scaling.sbatch", tmp_path, ["--ntasks=3"], arguments, **settings(mpich))

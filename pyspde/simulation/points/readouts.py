@@ -10,6 +10,8 @@ import math
 from typing import Protocol
 
 import numpy as np
+lazy from scipy import fft, linalg
+lazy from scipy.linalg import lapack
 
 from ... import noise
 from ..._kernels import LANES, kernels
@@ -80,8 +82,6 @@ class Lattice:
                 classes.T, *self.tables, self.nodes, self.weights, *scratch, out.T
             )
         else:
-            from scipy import fft
-
             nodes = fft.dst(classes[:, : self.cells - 1], 1, overwrite_x=True)
             np.multiply(nodes.take(self.nodes - 1, axis=1), self.weights, out=out)
 
@@ -95,8 +95,6 @@ class Scattered:
     def __init__(
         self, basis: Basis, positions: Floats, weights: Floats, decay: float, local: Floats
     ) -> None:
-        from scipy import linalg
-
         (length,) = basis.lengths
         self.matrix = averages(basis, positions, 0) * weights[:, None]
         self.weights = weights * local * (basis.height * math.sqrt(length))
@@ -122,8 +120,6 @@ class Scattered:
         self.removed = self.directions.T * (1 - np.sqrt(np.maximum(1 - sizes**2, 0)))[:, None]
 
     def __call__(self, frames: Floats, scales: Floats, stream: Ints, out: Floats) -> None:
-        from scipy.linalg import lapack
-
         draws = noise.normals(stream[None], len(frames), len(self.directions))[0]
         draws = (draws - draws @ self.directions @ self.removed) * scales[:, None]
         remainder = lapack.dtbtrs(self.root, draws.T, overwrite_b=True)[0].T

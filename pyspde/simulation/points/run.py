@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from ...arrays import Floats
 from ...readings import Readings
 from ..plan import Plan
 from ..run import Replications, Run
-
-if TYPE_CHECKING:
-    from .plan import PointPlan
+lazy from .plan import PointPlan
 
 _REMAINDER, _MEASUREMENT = (81,), (82,)
 # Values in a slice, which stay in the second-level cache between the step and the readout.
