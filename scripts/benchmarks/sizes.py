@@ -1,5 +1,6 @@
 """Default settings at every size and through each interface. Give it `--cores 2`."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -56,18 +57,18 @@ def in_python(modes: tuple[int, int], steps: int, count: int, threads: int = 1) 
 
 
 def in_shell(modes: tuple[int, int], steps: int, count: int, ranks: int = 0) -> float:
-    """Returns the peak memory of all its processes, in MB."""
+    """Returns the peak memory of the process that it starts, in MB."""
     launcher = [shutil.which("mpirun", path=PROGRAMS) or "mpirun", "-n", str(ranks)] * (ranks > 0)
     with tempfile.TemporaryDirectory() as folder:
         words = ["run", written(folder, modes, steps, count), "--out", f"{folder}/out"]
-        process = psutil.Popen(
-            [*launcher, PROGRAMS / "pyspde", *words],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        usage = os.wait4(process.pid, 0)
-        assert not usage[1]
-    return usage[2].ru_maxrss / 1024
+        command, peak = [*launcher, PROGRAMS / "pyspde", *words], 0
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            time.sleep(0.05)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+        assert not process.returncode
+    return peak / 1e6
 
 
 def by_size(rounds: int) -> None:
@@ -75,8 +76,8 @@ def by_size(rounds: int) -> None:
     jobs, work = {}, {}
     for modes in SIZES:
         size = modes[0] * modes[1] - 1
-        steps = min(50_000, int(4e9 / size))
-        count = max(1, int(1e9 / size / steps))
+        steps = min(50_000, int(1e9 / size))
+        count = max(1, int(2e8 / size / steps))
         jobs[modes], work[modes] = partial(in_python, modes, steps, count), size * steps * count
     costs = {modes: seconds / work[modes] for modes, (seconds, _) in fastest(jobs, rounds).items()}
     for modes, cost in costs.items():
@@ -95,11 +96,11 @@ def one_path(modes: tuple[int, int], dt: float, steps: int, every: int, threads:
 def by_threads(rounds: int) -> None:
     print("\none path                              one core, s  speed-up on two")
     cases = {
-        "128 x 128, small steps": partial(one_path, (128, 128), 1e-7, 200_000, 1000),
-        "256 x 256, small steps": partial(one_path, (256, 256), 1e-8, 50_000, 1000),
-        "256 x 256, dt = 0.01": partial(one_path, (256, 256), 0.01, 200, 1),
-        "512 x 512, small steps": partial(one_path, (512, 512), 1e-9, 20_000, 1000),
-        "256 x 256, a study of one replication": partial(in_python, (256, 256), 50_000, 1),
+        "128 x 128, small steps": partial(one_path, (128, 128), 1e-7, 100_000, 1000),
+        "256 x 256, small steps": partial(one_path, (256, 256), 1e-8, 30_000, 1000),
+        "256 x 256, dt = 0.01": partial(one_path, (256, 256), 0.01, 600, 1),
+        "512 x 512, small steps": partial(one_path, (512, 512), 1e-9, 15_000, 1000),
+        "256 x 256, a study of one replication": partial(in_python, (256, 256), 30_000, 1),
     }
     for name, job in cases.items():
         (one, _), (two, _) = fastest({str(n): partial(job, n) for n in (1, 2)}, rounds).values()
@@ -110,12 +111,12 @@ def by_interface() -> None:
     print("\nmodes, steps, replications      Python, s  shell, s  mpirun, s  shell, MB")
     for size in [
         ((20, 20), 10, 1),
+        ((20, 20), 50_000, 10),
+        ((20, 20), 500_000, 10),
         ((20, 20), 50_000, 100),
-        ((20, 20), 500_000, 100),
-        ((20, 20), 50_000, 1000),
-        ((64, 63), 50_000, 100),
+        ((64, 63), 50_000, 10),
         ((5, 5), 10**8, 1),
-        ((5, 5), 10, 10**6),
+        ((5, 5), 10, 1000),
     ]:
         jobs = {
             "Python": partial(in_python, *size, 2),

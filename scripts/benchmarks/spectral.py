@@ -92,7 +92,7 @@ def methods(modes: int, steps: int, count: int, rounds: int) -> None:
 
 
 def main(rounds: int) -> None:
-    heat(20, 4000, 12_000, rounds)
-    heat(20_000, 4000, 16, rounds)
-    methods(10, 4000, 2000, rounds)
-    methods(100, 10_000, 100, rounds)
+    heat(20, 4000, 4000, rounds)
+    heat(20_000, 4000, 8, rounds)
+    methods(10, 4000, 1000, rounds)
+    methods(100, 4000, 100, rounds)
