@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import math
+import os
 import resource
 from annotationlib import Format
 from collections.abc import Callable, Collection
@@ -11,7 +12,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-lazy import psutil
 
 from .arrays import Floats
 from .errors import InputError
@@ -88,7 +88,10 @@ def finite_array(name: str, values: object) -> Floats:
 
 @cache
 def _memory() -> int:
-    total, cap = int(psutil.virtual_memory().total), resource.getrlimit(resource.RLIMIT_AS)[0]
+    total, cap = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+    )
     return total if cap == resource.RLIM_INFINITY else min(total, cap)
 
 

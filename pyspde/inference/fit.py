@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import NormalDist
 from typing import NamedTuple
+lazy from statistics import NormalDist
 
 import numpy as np
 lazy from scipy.special import chdtrc

@@ -16,7 +16,6 @@ from ..stencil import Layout
 from ..sums import Windows
 from ..transition import Blocks, stationary_covariance
 from . import schemes
-from .diagonal import DiagonalStepper
 from .run import PathRun, Replications, Run, SumsRun, TotalsRun
 from .steppers import (
     DenseStepper,
@@ -26,8 +25,9 @@ from .steppers import (
     TransformStepper,
     square_root,
 )
-from .strips import StripStepper, strip_layout
-from .trajectory_run import TrajectoryRun
+lazy from .diagonal import DiagonalStepper
+lazy from .strips import StripStepper, strip_layout
+lazy from .trajectory_run import TrajectoryRun
 
 TOLERANCE = 1e-4
 MOST_STEPS = 10**13

@@ -17,12 +17,12 @@ def find(name: Any, key: str, module: ModuleType, folder: Path | None) -> Functi
         return name  # type: ignore[no-any-return]
     if isinstance(name, str) and ":" in name:
         return imported(name, key, folder)
-    functions: dict[str, Function] = {title: getattr(module, title) for title in module.__all__}
     if name is None:
-        raise InputError(f"{key} is missing. Set it to one of: {', '.join(functions)}.")
-    if str(name) not in functions:
-        raise unknown(key, str(name), list(functions))
-    return functions[name]
+        raise InputError(f"{key} is missing. Set it to one of: {', '.join(module.__all__)}.")
+    if str(name) not in module.__all__:
+        raise unknown(key, str(name), module.__all__)
+    function: Function = getattr(module, name)
+    return function
 
 
 def imported(name: str, key: str, folder: Path | None) -> Function:

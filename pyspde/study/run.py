@@ -22,9 +22,7 @@ from pyspde.errors import InputError, NumericalError
 from pyspde.progress import note
 from pyspde.study import mpi
 from pyspde.study.content import CODE_SUFFIX, digest
-from pyspde.study.coordinator import Coordinator
 from pyspde.study.errors import Interrupted, StudyError
-from pyspde.study.folder import Folder, opened
 from pyspde.study.messages import Checkpoint, End, Finished, Goodbye, Halt, Hello, Stop
 from pyspde.study.post import Post
 from pyspde.study.resources import caught_signals, one_blas_thread, peak_bytes
@@ -32,6 +30,8 @@ from pyspde.study.results import Results, build_record, memory_needed
 from pyspde.study.schedule import Shard, Task
 from pyspde.study.timing import Timing
 from pyspde.study.worker import Worker
+lazy from pyspde.study.coordinator import Coordinator
+lazy from pyspde.study.folder import Folder, opened
 lazy from pyspde.study.study import Study
 
 EXPECTED = (InputError, NumericalError, StudyError, Interrupted, KeyboardInterrupt)

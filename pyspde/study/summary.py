@@ -4,14 +4,14 @@ import csv
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from pyspde.arrays import Floats
 
-INTERVAL_HALF_WIDTH = NormalDist().inv_cdf(0.975)
+# The normal quantile at 0.975.
+INTERVAL_HALF_WIDTH = 1.9599639845400536
 BLOCK_ROWS = 1 << 14
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 

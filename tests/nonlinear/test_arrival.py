@@ -54,7 +54,7 @@ def test_bands_hold_the_uncertainty_of_the_parameters():
     assert pyspde.plots.arrival(forecast).axes[0].lines
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 def test_bands_cover_the_arrivals_of_fitted_blooms():
     model, count = models.logistic(Basis(6, 16)), 200
     truth = {"diffusivity": 0.1, "growth": 1, "capacity": 2, "sigma": 0.05}

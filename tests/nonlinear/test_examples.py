@@ -32,7 +32,7 @@ def test_a_users_equation_runs_in_a_study(tmp_path):
     assert (abs(rows.bias) < 3.5 * rows.mean_stderr / np.sqrt(8)).all()
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 @pytest.mark.parametrize("name", STUDIES)
 def test_intervals_cover(name, tmp_path):
     rows = summary(name, tmp_path)
@@ -40,7 +40,7 @@ def test_intervals_cover(name, tmp_path):
     assert not rows.failed.any()
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 def test_the_bloom_drifts_west_on_the_built_in_flow(tmp_path):
     options = ["--currents", tmp_path / "absent.nc", "--out", tmp_path, "--members", 20]
     succeeds([sys.executable, EXAMPLES / "sargassum.py", *options], patience=3600)

@@ -21,7 +21,7 @@ def test_examples_run(command, file):
     assert run(command, file, "--replications", 2, "--threads", 1)["mean"].notna().all()
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.stem)
 def test_coverage_at_full_size(command, file):
     assert run(command, file)["coverage"].dropna().between(0.925, 0.975).all()

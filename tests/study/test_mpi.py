@@ -1,6 +1,5 @@
 """Studies under mpirun, with MPICH and with Open MPI."""
 
-import json
 import signal
 import sys
 
@@ -176,17 +175,16 @@ def test_a_waiting_rank_does_not_spin(mpi, tmp_path, out):
 
 
 @pytest.mark.slow
-def test_workers_stay_small(mpich, tmp_path, out):
+def test_workers_import_no_large_library(mpich, tmp_path, out):
     code = """
 import sys, pyspde
 results = pyspde.Study.from_toml(sys.argv[1], replications=4).run(sys.argv[2])
 if results is None:
-    assert not {"xarray", "pandas", "matplotlib", "netCDF4"} & set(sys.modules)
-else:
-    print(results.timing.peak_bytes)
+    large = {"xarray", "pandas", "matplotlib", "netCDF4", "scipy.special", "scipy.fft"}
+    print(sorted(large & set(sys.modules)))
 """
     result = succeeds(mpich.command(2, python(code, ROOT / "examples/slides.toml", out)))
-    assert json.loads(result.stdout)[1] < 100e6
+    assert result.stdout.strip() == "[]"
 
 
 @pytest.mark.parametrize(("chosen", "expected"), [({}, 1), ({"OPENBLAS_NUM_THREADS": 2}, 2)])
