@@ -24,8 +24,9 @@ def assert_right(fit):
 def test_only_values_that_hold_finer_detail_are_refused(boundary, modes, dt):
     model, record = heat(modes, boundary), {"dt": dt, "steps": 500}
     u = simulate(model, HEAT, points=(np.arange(100) + 0.5) / 100, seed=1, **record).drop_attrs()
-    with pytest.raises(InputError, match=r'finer than their grid.*"variation"'):
-        estimate(model, u)
+    for method in "likelihood", "modified", "trajectory":
+        with pytest.raises(InputError, match=r'finer than their grid.*"variation"'):
+            estimate(model, u, method=method)
     assert_right(estimate(model, u, method="variation"))
     for seed in range(5):
         resolved = simulate(heat(99, boundary), HEAT, seed=seed, **record).field(100)
