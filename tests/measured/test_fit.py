@@ -1,5 +1,7 @@
 """Known parameters come back from fields that pyspde did not make."""
 
+import sys
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -75,7 +77,9 @@ def test_stations(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_finite_difference_solver():
+def test_a_finite_difference_solver(monkeypatch):
+    # py-pde calls MPI on import, which aborts if `pyspde info` has loaded it without starting it.
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
     pde = pytest.importorskip("pde", reason="py-pde is absent; scripts/setup solver installs it")
     grid, storage = pde.CartesianGrid([(0, 6), (0, 4)], (48, 32)), pde.MemoryStorage()
     equation = pde.PDE(
