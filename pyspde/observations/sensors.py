@@ -208,15 +208,9 @@ def _from_table(sheet: Sheet, options: Options, remarks: Remarks, *, is_wide: bo
         )
     table = np.full((len(times), len(places)), np.nan)
     for number, name in enumerate(columns):
-        values, where = sheet.numbers(name), place if x else np.full(rows, number)
-        known = ~np.isnan(values)
-        table[frame[known], where[known]] = values[known]
-        sheet.refuse(
-            known & (table[frame, where] != values),
-            name,
-            "differs from another row at the same time and place. Drop one, name the columns that "
-            "tell them apart with --time, --x or --y, or use --select COLUMN=VALUE",
-        )
+        remedy = "name the columns that tell them apart with --time, --x or --y, or use "
+        where = place if x else np.full(rows, number)
+        sheet.scatter(name, table, frame, where, remedy + "--select COLUMN=VALUE")
     time_name, x_name = time[0] if time else "time", x[0] if x else "x"
     coords = {
         time_name: (time_name, times, {"units": sheet.units.get(time_name, "")}),

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pyspde import checks
-from pyspde.arrays import Floats
+from pyspde.arrays import Floats, Ints
 from pyspde.errors import InputError
 
 from . import names, text
@@ -213,6 +213,17 @@ class Sheet:
             f"is not a number with the decimal mark {self.decimal!r}. Correct or clear it",
         )
         return values
+
+    def scatter(self, name: str, table: Floats, rows: Ints, columns: Ints, remedy: str) -> None:
+        """Put a column's numbers at their time and place in `table`, refusing any that clash."""
+        values = self.numbers(name)
+        known = ~np.isnan(values)
+        table[rows[known], columns[known]] = values[known]
+        self.refuse(
+            known & (table[rows, columns] != values),
+            name,
+            f"differs from another row at the same time and place. Drop one, {remedy}",
+        )
 
     def refuse(self, rows: NDArray[np.bool_], name: str, complaint: str) -> None:
         if rows.any():

@@ -64,15 +64,8 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
         }
     )
     for name in {variable, *masks}:
-        values, table = sheet.numbers(name), np.full((len(distinct), np.prod(shape)), np.nan)
-        known = ~np.isnan(values)
-        table[frame[known], place[known]] = values[known]
-        sheet.refuse(
-            known & (table[frame, place] != values),
-            name,
-            "differs from another row at the same time and place. Drop one, or tell them apart "
-            "with --select COLUMN=VALUE",
-        )
+        table = np.full((len(distinct), np.prod(shape)), np.nan)
+        sheet.scatter(name, table, frame, place, "or tell them apart with --select COLUMN=VALUE")
         dataset[name] = ((time[0], *dimensions), table.reshape(-1, *shape), described(name))
     return dataset, replace(options, variable=variable, x=x, y=y, time=time[0], select={})
 
