@@ -7,7 +7,7 @@ module kernels
    implicit none (type, external)
    private
    public :: fold_modes, transform_classes, sum_increments
-   public :: sum_trajectory, sum_windows
+   public :: sum_trajectory, sum_windows, exact_step, varying_steps, first_order
    public :: advance_strips
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
@@ -278,6 +278,67 @@ contains
                           sums(:, :, :, path))
       end do
    end subroutine sum_windows
+
+   subroutine exact_step(rates, change, variance, tilt, n)
+      use spde_exponentials, only: exact_steps, tilts
+      integer(int64), intent(in) :: n
+      real(real64), intent(in) :: rates(n)
+      real(real64), intent(inout) :: change(n), variance(n), tilt(n)
+      !f2py threadsafe
+
+      call exact_steps(n, rates, change, variance)
+      call tilts(n, rates, change, variance, tilt)
+   end subroutine exact_step
+
+   !> `append_steps`, on as many steps at a time as stay in cache.
+   subroutine varying_steps(terms, noise, values, exact, opens, closes, change, spread, n, nt, &
+                            nv, steps)
+      use spde_diagonal, only: piece
+      use spde_exponentials, only: append_steps
+      integer(int64), intent(in) :: n, nt, nv, steps, exact, opens, closes
+      real(real64), intent(in) :: terms(n, nt), noise(n), values(nv, steps)
+      real(real64), intent(inout) :: change(n, steps), spread(n, steps)
+      !f2py threadsafe
+      integer(int64) :: first, last
+
+      do first = 1, steps, piece/n + 1
+         last = min(first + piece/n, steps)
+         call append_steps(n, last - first + 1, terms, noise, values(:, first:last), exact /= 0, &
+                           opens /= 0, closes /= 0, change(:, first:last), spread(:, first:last))
+      end do
+   end subroutine varying_steps
+
+   !> `weigh_group` for each group of the given `rows` of the sums. `noise` serves all rows, or has
+   !> a part for each. `modes` keeps each group's first `nk` columns. `work` has `nw` columns.
+   subroutine first_order(diagonals, couplings, free, values, steps, counts, sums, rows, noise, &
+                          tilted, weights, level, slope, information, modes, work, n, nd, nf, nv, &
+                          groups, nr, pairs, paths, pn, ni, nk, nw)
+      use spde_likelihood, only: weigh_group, by_mode_columns
+      integer(int64), intent(in) :: n, nd, nf, nv, groups, nr, pairs, paths, pn, ni, nk, nw
+      integer(int64), intent(in) :: couplings, free(nf), rows(nr)
+      real(real64), intent(in) :: diagonals(n, nd), values(nv, groups, nr), steps(groups)
+      real(real64), intent(in) :: counts(groups), sums(n, pairs, groups, paths), noise(n, pn)
+      real(real64), intent(in) :: tilted(n), weights(n)
+      real(real64), intent(inout) :: level(2, groups, nr), slope(nf, 2, groups, nr)
+      real(real64), intent(inout) :: information(ni, groups, nr), modes(n, nk, groups, nr)
+      real(real64), intent(inout) :: work(n, nw)
+      !f2py threadsafe
+      integer(int64) :: row, g, first
+
+      first = by_mode_columns + 1
+      do row = 1, nr
+         do g = 1, groups
+            call weigh_group(n, diagonals, couplings, free, values(:, g, row), steps(g), &
+                             counts(g), sums(:, :, g, rows(row) + 1), noise(:, min(row, pn)), &
+                             tilted, weights, level(:, g, row), slope(:, :, g, row), &
+                             information(:, g, row), work(:, :first - 1), &
+                             work(:, first:first + couplings), &
+                             work(:, first + couplings + 1:first + 2*couplings + 2), &
+                             work(:, first + 2*couplings + 3:))
+            modes(:, :, g, row) = work(:, :nk)
+         end do
+      end do
+   end subroutine first_order
 
    subroutine sum_series(series, sums, n, steps, count, pairs)
       use spde_sums, only: add_series

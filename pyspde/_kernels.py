@@ -10,19 +10,14 @@ import numpy as np
 from .errors import InputError
 
 # Raise this whenever the same study would give other bits.
-KERNEL_VERSION = 1
+KERNEL_VERSION = 2
 
 
 def _available() -> tuple[str, ...]:
     configuration: Any = np.show_config(mode="dicts")
     simd = configuration.get("SIMD Extensions", {})
     features = {*simd.get("baseline", ()), *simd.get("found", ())}
-    # NumPy renamed these features in 2.4.
-    runs = {
-        "baseline": True,
-        "avx2": "X86_V3" in features or {"AVX2", "FMA3"} <= features,
-        "avx512": bool(features & {"X86_V4", "AVX512_SKX"}),
-    }
+    runs = {"baseline": True, "avx2": "X86_V3" in features, "avx512": "X86_V4" in features}
     return tuple(level for level in runs if runs[level] and find_spec(f"pyspde._fortran_{level}"))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ._kernels import kernels
 from .arrays import Floats
 
 
@@ -11,10 +12,8 @@ def exprel(x: Floats) -> Floats:
         return np.divide(np.expm1(x), x, np.ones(np.shape(x)), where=x != 0)
 
 
-def tilt(rates: Floats, growth: Floats) -> Floats:
-    """The derivative of log((exp(2 y) - 1) / (2 y)) at y = rates, where growth = exp(y)."""
-    series = 1 + rates * (1 / 3 - rates * rates / 45)
-    if (is_small := abs(rates) < 0.02).all():
-        return series
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(is_small, series, 2 / (1 - 1 / (growth * growth)) - 1 / rates)
+def exact_step(rates: Floats) -> Floats:
+    """At y = rates: exp(y) - 1, (exp(2 y) - 1) / (2 y), and the slope of the latter's logarithm."""
+    results = np.empty((3, rates.size))
+    kernels.exact_step(rates.ravel(), *results)
+    return results.reshape(3, *rates.shape)

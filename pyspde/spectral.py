@@ -10,7 +10,7 @@ from . import checks
 from . import initial as initial_states
 from .arrays import Floats
 from .errors import InputError
-from .exponentials import exprel, tilt
+from .exponentials import exact_step, exprel
 from .model import Model
 from .operators import norm
 
@@ -60,14 +60,15 @@ def mode_information(
     """(mode, name, name): the information in `count` steps, or else in their Ito sums."""
     rates = step * model.diagonal(values)
     noise = step * (values["sigma"] * model.spectrum(values)) ** 2
-    variances, growth = noise * exprel(2 * rates), np.exp(rates)
+    change, relative, tilt = exact_step(rates)
+    variances, growth = noise * relative, change + 1
     squares = summed_squares(2 * rates, variances, starts, count)
     means, logs = np.zeros((2, len(rates), len(names)))
     for column, name in enumerate(names):
         if name in model.diagonals:
             term = step * model.diagonals[name]
             means[:, column] = term * (growth / np.sqrt(variances) if exact else noise**-0.5)
-            logs[:, column] = exact * term * tilt(rates, growth)
+            logs[:, column] = exact * term * tilt
         else:
             logs[:, column] = 2 / values[name] if name == "sigma" else -2 * model.log_eigenvalues
     means *= np.sqrt(squares)[:, None]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import exponentials
+from .._kernels import kernels
 from ..arrays import Floats, Ints, Mask
 from ..hidden import ALLOWED_BIAS
 from ..path import Path
@@ -23,25 +23,28 @@ from .scoring import Local, dropped_density, maximise, searched
 LEAST_RESIDUAL = 1e-7
 
 
+# `by_mode_columns` in fortran/likelihood.f90, and those of them that are results.
+_SCRATCH_COLUMNS, _MODE_COLUMNS = 7, 4
+
+
 class FirstOrder:
-    """Arrays are (replication, group, mode), for the given modes, which may have `weights`."""
+    """Of the given modes, which may have `weights`. fortran/likelihood.f90 has the arithmetic."""
 
     def __init__(
         self, sums: Sums, modes: Mask, known: Mapping[str, float], weights: Floats | None = None
     ) -> None:
-        self.model, self.known = sums.model, known
-        self.names = searched(self.model, known)
+        model = sums.model
+        self.model, self.known = model, known
+        self.names = searched(model, known)
         self.modes = np.flatnonzero(modes)
         self.sums = sums if modes.all() else sums.of_modes(self.modes)
-        self.steps, self.counts = (
-            sums.steps[:, None],
-            sums.counts[:, None] * np.ones(len(self.modes)),
-        )
-        self.weights = weights
-        if weights is not None:
-            self.counts *= weights
-        self.diagonals = {name: term[self.modes] for name, term in self.model.diagonals.items()}
-        self.log_eigenvalues = self.model.log_eigenvalues[self.modes]
+        self.weights = np.ones(len(self.modes)) if weights is None else weights
+        self.log_eigenvalues = model.log_eigenvalues[self.modes]
+        self._terms = [*model.diagonals, *model.couplings]
+        self._free = np.array([*([*self._terms, "gamma"].index(n) + 1 for n in self.names), 0])
+        diagonals = [term[self.modes] for term in model.diagonals.values()]
+        self._diagonals = np.reshape(diagonals, (-1, len(self.modes)))
+        self._products = np.ascontiguousarray(self.sums.products)
 
     def __call__(self, points: Floats, rows: Ints) -> Local:
         count, *parts = vars(self.by_group(by_name(self.names, points, self.known), rows)).values()
@@ -59,89 +62,49 @@ class FirstOrder:
 
     def by_group(self, values: Mapping[str, Floats], rows: Ints) -> Local:
         """Each group's own likelihood. A drift parameter may have a value for each group."""
-        sums = self.sums if len(rows) == len(self.sums.products) else self.sums.of_rows(rows)
-        rates, growth, variances, slopes, left, squares = self.residuals(sums, values)
-        series = range(len(slopes))
+        return self._weighed(values, rows, 0)[0]
 
-        # For each parameter: the derivatives of the slopes, by series, and of the log variance.
-        derivatives: list[tuple[dict[int, Floats], Floats | None]] = []
-        tilt = exponentials.tilt(rates, growth)
-        for name in self.names:
-            if name in self.diagonals:
-                term = self.steps * self.diagonals[name]
-                factors = enumerate([growth, *slopes[1:]])
-                derivatives.append(({i: term * f for i, f in factors}, term * tilt))
-            elif name == "gamma":
-                derivatives.append(({}, -2 * self.log_eigenvalues[None, None]))
-            else:
-                index = 1 + list(self.model.couplings).index(name)
-                derivatives.append(({index: self.steps * growth}, None))
-        derivatives.append(({}, np.full((1, 1, len(self.modes)), 2.0)))
+    def by_mode(self, values: Mapping[str, Floats]) -> Floats:
+        """d h, exp(d h) - 1, the variances and the residuals' sums of squares.
 
-        weights, size = (1 if self.weights is None else self.weights) / variances, len(derivatives)
-        squares = squares * weights
-        d_squares, d_log_det = np.zeros((2, len(rows), len(self.steps), size))
-        mean, noise = np.zeros((2, len(rows), len(self.steps), size, size))
-        for a, (d_slopes, d_log) in enumerate(derivatives):
-            if d_slopes:
-                weighted = {i: d_slope * weights for i, d_slope in d_slopes.items()}
-                d_squares[..., a] -= 2 * sum(np.vecdot(weighted[i], left[i]) for i in weighted)
-                moved = [_dot(weighted, [sums.product(i, j) for i in series]) for j in series]
-            if d_log is not None:
-                counted = self.counts * d_log
-                d_squares[..., a] -= np.vecdot(squares, d_log)
-                d_log_det[..., a] = np.vecdot(self.counts, d_log)
-            for b, (others, other_log) in enumerate(derivatives[: a + 1]):
-                if d_slopes and others:
-                    total = sum(np.vecdot(others[i], moved[i]) for i in others)
-                    mean[..., a, b] = mean[..., b, a] = total
-                if d_log is not None and other_log is not None:
-                    noise[..., a, b] = noise[..., b, a] = np.vecdot(counted, other_log) / 2
-        return Local(
-            float(self.counts.sum()),
-            squares.sum(-1),
-            np.vecdot(self.counts, np.log(variances)),
-            d_squares[..., :-1],
-            d_log_det[..., :-1],
-            mean,
-            noise,
+        Each is (replication, group, mode).
+        """
+        rows = np.arange(len(self._products))
+        return np.moveaxis(self._weighed(values, rows, _MODE_COLUMNS)[1], 2, 0)
+
+    def _weighed(
+        self, values: Mapping[str, Floats], rows: Ints, columns: int
+    ) -> tuple[Local, Floats]:
+        sums, size, count = self.sums, len(self.modes), len(self._free)
+        shape, couplings = (len(rows), len(sums.steps)), len(self.model.couplings)
+        factors = np.empty((*shape, len(self._terms)))
+        for index, name in enumerate(self._terms):
+            factors[..., index] = values[name].reshape(len(rows), -1)
+        noise = self.model.spectrum(values).take(self.modes, axis=-1).reshape(-1, size) ** 2
+        level, slope, information, modes = (
+            np.empty((*shape, *rest))
+            for rest in [(2,), (2, count), (2, count, count), (columns, size)]
         )
-
-    def residuals(
-        self, sums: Sums, values: Mapping[str, Floats]
-    ) -> tuple[Floats, Floats, Floats, list[Floats], list[Floats], Floats]:
-        """d h, exp(d h), variances, slopes, and the residual's sums with each series and itself."""
-        count = len(sums.products)
-        columns = {name: values[name].reshape(count, -1, 1) for name in self.model.terms}
-        rates = np.zeros((count, len(self.steps), len(self.modes)))
-        for name, term in self.diagonals.items():
-            rates += columns[name] * (self.steps * term)
-        # Denormal numbers are slow, and a mode that decays by exp(-40) has forgotten its past.
-        change = np.expm1(np.maximum(rates, -40))
-        growth = change + 1
-        relative = np.divide(
-            change * (growth + 1), 2 * rates, np.ones_like(rates), where=rates != 0
+        kernels.first_order(
+            self._diagonals.T,
+            couplings,
+            self._free,
+            factors.T,
+            sums.steps,
+            sums.counts,
+            self._products.T,
+            rows,
+            noise.T,
+            -2 * self.log_eigenvalues,
+            self.weights,
+            level.T,
+            slope.T,
+            information.reshape(*shape, -1).T,
+            modes.T,
+            np.empty((_SCRATCH_COLUMNS + 2 * couplings + 2 * count + 3, size)).T,
         )
-        spectrum = self.model.spectrum(values)[..., None, :].take(self.modes, axis=-1)
-        slopes = [change]
-        slopes += [columns[name] * self.steps * growth for name in self.model.couplings]
-        series = range(len(slopes))
-        by_series = dict(enumerate(slopes))
-        left = [
-            sums.product(j, -1) - _dot(by_series, [sums.product(i, j) for i in series])
-            for j in series
-        ]
-        squares = sums.product(-1, -1) - _dot(
-            by_series, [sums.product(i, -1) + left[i] for i in series]
-        )
-        return rates, growth, relative * (self.steps * spectrum**2), slopes, left, squares
-
-
-def _dot(factors: Mapping[int, Floats], arrays: list[Floats]) -> Floats:
-    first, *rest = (factor * arrays[index] for index, factor in factors.items())
-    for term in rest:
-        first += term
-    return first
+        parts = (a[:, :, half] for a in (level, slope[..., :-1], information) for half in (0, 1))
+        return Local(float(sums.counts.sum() * self.weights.sum()), *parts), modes
 
 
 def _total(array: Floats) -> Floats:
@@ -190,11 +153,11 @@ def fit(
     result.problems |= dict.fromkeys(np.flatnonzero(is_still).tolist(), NO_NOISE)
     if (used & ~clean).any():
         rest, values = FirstOrder(sums, used & ~clean, known), result.columns(known)
-        _, _, variances, _, _, squares = rest.residuals(rest.sums, values)
+        _, _, variances, squares = rest.by_mode(values)
         density, result.nuisances = dropped_density(
             (squares / variances).sum(1), sums.counts.sum(), values["sigma"] ** 2
         )
-        result.log_likelihood += density - _total(rest.counts * np.log(variances)) / 2
+        result.log_likelihood += density - _total(sums.counts[:, None] * np.log(variances)) / 2
     return result
 
 

@@ -165,10 +165,10 @@ class _Interpolated:
         model, values = self.sums.model, by_name(self.names, points, self.method.known)
         table, slopes = self._at(self.step * model.diagonal(values)[0])
         sums = replace(self.sums, products=table[None, None, :3])
-        likelihood = FirstOrder(sums, np.ones(self.size, bool), self.method.known)
-        local = likelihood(points, rows)
+        everything, known = np.ones(self.size, bool), self.method.known
+        local = FirstOrder(sums, everything, known)(points, rows)
         moved = replace(sums, products=slopes[None, None, :3])
-        _, _, variances, _, _, squares = likelihood.residuals(moved, values)
+        _, _, variances, squares = FirstOrder(moved, everything, known).by_mode(values)
         local.log_det += table[3].sum()
         for column, name in enumerate(self.names):
             if name in model.diagonals:

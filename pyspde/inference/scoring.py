@@ -53,7 +53,7 @@ def _profiled(local: Local, sigma: float | None) -> list[Floats]:
     gradient = -(local.d_squares / variance[:, None] + local.d_log_det) / 2
     information = local.mean_information / variance[:, None, None] + local.noise_information
     if sigma is None:
-        gradient = np.pad(gradient, [(0, 0), (0, 1)])
+        gradient = np.column_stack([gradient, np.zeros(len(gradient))])
     else:
         information = information[:, :-1, :-1]
     is_sound = np.isfinite(value + gradient.sum(-1) + information.sum((1, 2)))
@@ -117,7 +117,8 @@ def maximise(
         if not rows.size:
             break
         here = point[rows]
-        on_bound = np.pad(bounded & (here == 0), [(0, 0), (0, sigma is None)])
+        on_bound = np.zeros((len(rows), gradient.shape[1]), bool)
+        on_bound[:, :count] = bounded & (here == 0)
         whole = direction(gradient[rows], information[rows] + corrections[rows], on_bound)
         step, gain = whole[:, :count], (whole * gradient[rows]).sum(-1)
         reach = np.where(bounded & (step < 0), -here / step, np.inf)

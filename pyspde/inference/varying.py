@@ -344,7 +344,8 @@ class Kernel(Local):
 
         others, curves, step = sieve.others(), sieve.curves(), float(sums.steps[0])
         values = others.columns(self.known) | {self.parameter: curves}
-        rates, growth, variances, (change,), *_ = timeline.likelihood.residuals(sums, values)
+        rates, change, variances, _ = timeline.likelihood.by_mode(values)
+        growth = change + 1
         if not self.is_corrected:
             growth, change, variances = 1 + 0 * rates, rates, step * model.spectrum(self.known) ** 2
         term = model.diagonals[self.parameter]

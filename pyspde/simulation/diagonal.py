@@ -10,7 +10,7 @@ lazy from scipy import fft
 
 from .. import noise, profiles
 from .._kernels import kernels
-from ..arrays import Floats, Ints, aligned_zeros
+from ..arrays import Floats, Ints, aligned_empty, aligned_zeros
 from ..stencil import Layout
 from .steppers import Stepper, scaled_step
 lazy from .. import fractional
@@ -35,12 +35,8 @@ class DiagonalStepper(Stepper):
         super().__init__(layout, scales, plan.observed, plan.noisy)
         self.plan, self.change = plan, layout.spread(change[None, None])
         self.spread = layout.spread(np.ones((1, 1, len(change))))
-        terms = [*plan.model.diagonals.values()]
-        self._terms = np.vstack([layout.spread(np.array(terms)), np.full(layout.size, -1e-150)])
-        # Two rows, as a product over one index would not go to BLAS.
-        self._noise = layout.spread(
-            np.tile((plan.model.spectrum(plan.values) / scales) ** 2, (2, 1))
-        )
+        self._terms = layout.spread(np.array([*plan.model.diagonals.values()]))
+        self._noise = layout.spread((plan.model.spectrum(plan.values) / scales) ** 2)
         # Of one run: the random parameter (replication, step), and (replication, step, place).
         self.random: dict[str, Floats] = {}
         self.innovations = np.zeros((1, 0, layout.size))
@@ -141,25 +137,13 @@ class DiagonalStepper(Stepper):
         if is_random and all(values.shape[1] == 1 for values in self.random.values()):
             start, stop = 0, 1
         steps = np.arange(start, stop)
-        if plan.scheme.name == "euler":
-            change, variance = self._rates(steps, np.zeros(1), plan.dt)
-        else:
-            change, variance = self._composed(steps, 1)
+        change, spread = self._composed(steps, 1)
         if plan.scheme.name != "euler" and not is_random:
             counts = self._pieces(steps)
             for count in np.unique(counts[counts > 1]):
                 chosen = counts == count
-                change[:, chosen], variance[:, chosen] = self._composed(steps[chosen], count)
-        return change, np.sqrt(variance, out=variance)
-
-    def _rates(self, steps: Ints, places: Floats, length: float) -> tuple[Floats, Floats]:
-        """The drift's diagonal and the squared amplitudes, both times `length`."""
-        values = self._values(steps, places)
-        *drift, sigma = np.broadcast_arrays(*(values[n] for n in (*self.plan.model.terms, "sigma")))
-        # The last term keeps rates off zero, which they must divide.
-        rates = np.stack([*drift, np.ones_like(sigma)], axis=-1) @ (length * self._terms)
-        factors = np.stack([length * sigma**2, 0 * sigma], axis=-1)
-        return rates, factors @ self._noise
+                change[:, chosen], spread[:, chosen] = self._composed(steps[chosen], count)
+        return change, spread
 
     def _values(self, steps: Ints, places: Floats) -> dict[str, Any]:
         """Each parameter's mean over some `places` in each step, (replication or 1, step)."""
@@ -193,19 +177,28 @@ class DiagonalStepper(Stepper):
         return {name: float(abs(term).max()) for name, term in self.plan.model.diagonals.items()}
 
     def _composed(self, steps: Ints, count: int) -> tuple[Floats, Floats]:
-        """The change and the variance of `count` exact pieces in a row."""
-        length = self.plan.dt / count
+        """The change and the spread of `count` pieces in a row."""
+        plan, size = self.plan, self.layout.size
+        is_exact = plan.scheme.name != "euler"
+        rows = max(map(len, self.random.values()), default=1)
+        change, spread = aligned_empty(2, rows, len(steps), size)
+        factors = np.empty((rows, len(steps), len(self._terms) + 1))
         for piece in range(count):
-            rates, added = self._rates(steps, (piece + _NODES) / count, length)
-            own = np.expm1(rates)
-            # (exp(2 y) - 1) / (2 y), with no new arrays.
-            added *= np.divide(own, rates, out=rates)
-            added += np.multiply(np.multiply(own, 0.5, out=rates), added, out=rates)
-            if not piece:
-                change, variance = own, added
-            else:
-                change, variance = change + own + change * own, variance * (1 + own) ** 2 + added
-        return change, variance
+            values = self._values(steps, (piece + _NODES) / count if is_exact else np.zeros(1))
+            columns = [*(values[name] for name in plan.model.diagonals), values["sigma"] ** 2]
+            for index, column in enumerate(columns):
+                factors[..., index] = column * (plan.dt / count)
+            kernels.varying_steps(
+                self._terms.T,
+                self._noise,
+                factors.reshape(-1, len(columns)).T,
+                is_exact,
+                piece == 0,
+                piece == count - 1,
+                change.reshape(-1, size).T,
+                spread.reshape(-1, size).T,
+            )
+        return change, spread
 
     @cached_property
     def _roots(self) -> Floats:

@@ -186,7 +186,11 @@ class Plan(Request):
 
     @property
     def seconds(self) -> float:
-        return self.steps * self.scheme.seconds * (8 if self._drawn_ahead else 1)
+        return (
+            self.steps
+            * self.scheme.seconds
+            * (8 if self.model.hurst != 0.5 else 3 if self._drawn_ahead else 1)
+        )
 
     @property
     def _drawn_ahead(self) -> int:
