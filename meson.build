@@ -37,6 +37,7 @@ interface = files('fortran/kernels.f90')
 sources = interface + files(
   'fortran/adaptive.f90',
   'fortran/advection.f90',
+  'fortran/by_terms.f90',
   'fortran/diagonal.f90',
   'fortran/drift.f90',
   'fortran/exponentials.f90',

@@ -8,7 +8,7 @@ module kernels
    private
    public :: fold_modes, transform_classes, sum_increments
    public :: sum_trajectory, sum_windows, exact_step, varying_steps, first_order
-   public :: advance_strips
+   public :: advance_strips, advance_by_terms
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
    public :: drift_of_rows, transform_rows, weigh_rows, integrate
@@ -186,6 +186,39 @@ contains
          states(:, path) = frames(halo + 1:halo + n, 1)
       end do
    end subroutine advance_euler_totals
+
+   !> `run_by_terms` for one path. The tape is read only if a term goes by transforms.
+   subroutine advance_by_terms(kinds, indices, values, integers, reals, skipped, scales, change, &
+                               gains, steps, state, stream, sums, series, frames, work, terms, ni, &
+                               nv, nt, nr, nm, n, ns, pairs, columns, width, room)
+      use spde_by_terms, only: run_by_terms, by_stencil, by_transforms
+      use spde_drift, only: drift, read_drift
+      use spde_stencil, only: stencil, view_stencils
+      use spde_tape, only: tape
+      integer(int64), intent(in) :: terms, ni, nv, nt, nr, nm, n, ns, pairs, columns, width, room
+      integer(int64), intent(in) :: kinds(terms), skipped, steps
+      integer(int64), intent(in), target :: indices(ni), integers(nt)
+      real(real64), intent(in), target :: values(nv)
+      real(real64), intent(inout), target :: reals(nr)
+      real(real64), intent(in) :: scales(nm), change(n), gains(n, terms)
+      integer(int64), intent(inout) :: stream(ns)
+      real(real64), intent(inout) :: state(n), sums(n, pairs), series(n, columns)
+      real(real64), intent(inout) :: frames(width, 2), work(room, 2)
+      !f2py threadsafe
+      type(stencil) :: stencils(terms)
+      type(tape) :: source
+      type(drift) :: transforms
+      integer(int64) :: halo
+
+      halo = (width - n)/2
+      call view_stencils(n, halo, indices, values, stencils(:count(kinds == by_stencil)))
+      source = tape(integers, reals)
+      if (any(kinds == by_transforms)) call read_drift(source, transforms)
+      frames(halo + 1:halo + n, 1) = state
+      call run_by_terms(n, halo, steps, kinds, stencils, transforms, skipped, scales, change, &
+                        gains, frames(:, 2), stream, frames(:, 1), series, sums, work)
+      state = frames(halo + 1:halo + n, 1)
+   end subroutine advance_by_terms
 
    !> Add the steps of a stored path, whose modes belong at `places`, to `sums`.
    subroutine sum_frames(indices, values, couplings, path, places, sums, frames, zero, series, &

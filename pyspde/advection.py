@@ -1,15 +1,14 @@
-"""The Galerkin matrix of v . grad: in closed form, from factors per axis, or by transforms."""
+"""The Galerkin matrix of v . grad: in closed form, or from factors per axis."""
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator
 lazy from scipy.special import roots_legendre
 
-from . import grids
+from . import grids, operators
 from ._kernels import kernels
 from .arrays import Floats, Ints
 from .basis import Basis
@@ -67,29 +66,15 @@ def separable(basis: Basis, terms: Sequence[Sequence[Operator]]) -> Operator:
     return _in_basis_order(basis, sum(products, sparse.csr_array((size, size))))
 
 
-def by_transforms(
-    basis: Basis, rules: Sequence[tuple[Floats, Floats]], velocity: Sequence[Floats]
-) -> Operator:
-    """For a velocity given at the points of a quadrature rule on each axis."""
-    values = [basis.functions(axis, rule[0]) for axis, rule in enumerate(rules)]
-    gradients = [
-        [*values[:axis], basis.functions(axis, rule[0], 1), *values[axis + 1 :]]
-        for axis, rule in enumerate(rules)
-    ]
-    weights = reduce(np.multiply.outer, (rule[1] for rule in rules))
-    parts = [(weights * v, gradient) for v, gradient in zip(velocity, gradients, strict=True)]
+def by_axes(basis: Basis, matrices: Mapping[int, Floats]) -> Operator:
+    """The sum of dense matrices that each act along one axis."""
 
-    def back(matrices: Sequence[Floats], field: Floats) -> Floats:
-        return basis.from_array(grids.along_axes([matrix.T for matrix in matrices], field)).T
-
-    def apply(columns: Floats) -> Floats:
+    def apply(transposed: bool, columns: Floats) -> Floats:
         array = basis.to_array(columns.T)
-        field = reduce(np.add, (v * grids.along_axes(gradient, array) for v, gradient in parts))
-        return back(values, field)
+        parts = (
+            grids.along_axis(matrix.T if transposed else matrix, array, axis - basis.dimension)
+            for axis, matrix in matrices.items()
+        )
+        return basis.from_array(reduce(np.add, parts)).T
 
-    def transposed(columns: Floats) -> Floats:
-        field = grids.along_axes(values, basis.to_array(columns.T))
-        return reduce(np.add, (back(gradient, v * field) for v, gradient in parts))
-
-    shape = (basis.size, basis.size)
-    return LinearOperator(shape, apply, transposed, apply, np.float64, transposed)
+    return operators.implicit(basis.size, partial(apply, False), partial(apply, True))

@@ -17,12 +17,13 @@ from .arrays import Floats, Ints
 from .basis import Basis
 from .errors import InputError
 from .operators import Operator
+lazy from .pseudospectral.transport import Transforms
 
 __all__ = ["cellular", "frames", "sine_terms", "stream_function", "uniform", "velocity"]
 
-# Past either of these, transforms take less time or memory than a sparse product.
-_MOST_SPARSE_TERMS = 64
-_MOST_SPARSE_ENTRIES = 10_000_000
+# Past any of these, a sparse product is not the fastest.
+_MOST_SPARSE_TERMS = 32
+_MOST_SPARSE_ENTRIES, _MOST_UNIFORM_ENTRIES = 2_000_000, 200_000
 _MOST_HALF_WAVES = 4096
 _FUNCTION_NODES = 513
 # Of a side, in the central differences of a stream function that moves.
@@ -65,8 +66,7 @@ class Flow(ABC):
         raise NotImplementedError
 
     def _by_transforms(self, basis: Basis, half_waves: Sequence[int]) -> Operator:
-        rules = [advection.gauss_rule(basis, *pair) for pair in enumerate(half_waves)]
-        return advection.by_transforms(basis, rules, self.velocity(basis, [r[0] for r in rules]))
+        return Transforms.of(self, basis, half_waves)
 
 
 def _require_dimension(basis: Basis, dimension: int) -> None:
@@ -86,19 +86,18 @@ class _Uniform(Flow):
 
     def matrix(self, basis: Basis) -> Operator:
         self.require_fit(basis)
-        if basis.size * max(basis.modes) > 2 * _MOST_SPARSE_ENTRIES and basis.dimension > 1:
-            return self._by_transforms(basis, [0] * basis.dimension)
         if max(basis.modes) > _MOST_HALF_WAVES:
             raise InputError(
                 f"modes = {basis.modes} is past the limit for a uniform flow, whose matrix is "
                 f"full. Give {_MOST_HALF_WAVES} or fewer, hidden modes included."
             )
+        speeds = {axis: speed for axis, speed in enumerate(self.components) if speed}
+        parts = {a: speed * advection.axis_matrix(basis, a, 1) for a, speed in speeds.items()}
+        entries = (part.nnz / part.shape[0] * basis.size for part in parts.values())
+        if max(entries, default=0) > _MOST_UNIFORM_ENTRIES and basis.boundary != "periodic":
+            return advection.by_axes(basis, {axis: part.toarray() for axis, part in parts.items()})
         units = [sparse.eye_array(count) for count in basis.modes]
-        terms = [
-            [*units[:axis], speed * advection.axis_matrix(basis, axis, 1), *units[axis + 1 :]]
-            for axis, speed in enumerate(self.components)
-            if speed
-        ]
+        terms = [[*units[:axis], part, *units[axis + 1 :]] for axis, part in parts.items()]
         return advection.separable(basis, terms)
 
     def velocity(self, basis: Basis, axes: Sequence[Floats]) -> list[Floats]:

@@ -17,13 +17,17 @@ def centres(basis: Basis, cells: Sequence[int]) -> list[Floats]:
     ]
 
 
+def along_axis(matrix: Floats, array: Floats, axis: int) -> Floats:
+    """Apply a matrix to an axis, which is counted from the end."""
+    if axis == -1:
+        return (array.reshape(-1, array.shape[-1]) @ matrix.T).reshape(*array.shape[:-1], -1)
+    return (matrix @ array.swapaxes(axis, -2)).swapaxes(axis, -2)
+
+
 def along_axes(matrices: Sequence[Floats], array: Floats) -> Floats:
     """Apply one matrix to each of the last axes."""
     for axis, matrix in enumerate(matrices, -len(matrices)):
-        if axis == -1:
-            array = (array.reshape(-1, array.shape[-1]) @ matrix.T).reshape(*array.shape[:-1], -1)
-        else:
-            array = np.moveaxis(matrix @ np.moveaxis(array, axis, -2), -2, axis)
+        array = along_axis(matrix, array, axis)
     return array
 
 

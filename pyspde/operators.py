@@ -1,6 +1,6 @@
 """Linear maps between modes: a sparse matrix, or transforms where that would be too full."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,15 @@ from .arrays import Floats, Ints
 
 # A scipy.sparse.csr_array or a LinearOperator.
 type Operator = Any
+
+
+type Map = Callable[[Floats], Floats]
+
+
+def implicit(size: int, forward: Map, transposed: Map) -> Operator:
+    """From what the matrix and its transpose do to (mode, column) arrays."""
+    one, back = ((lambda x, f=f: f(x.reshape(-1, 1))) for f in (forward, transposed))
+    return LinearOperator((size, size), one, back, forward, np.float64, transposed)
 
 
 def combined(factors: Sequence[float], operators: Sequence[Operator], size: int) -> Operator:
@@ -27,11 +36,21 @@ def weighted(left: Floats, operator: Operator, right: Floats) -> Operator:
     if is_zero(operator):
         return operator
     if sparse.issparse(operator):
-        result = sparse.csr_array(operator, copy=True)
-        result.data *= np.repeat(left, np.diff(result.indptr)) * right[result.indices]
-        return result
-    on_left, on_right = (aslinearoperator(sparse.diags_array(side)) for side in (left, right))
-    return on_left @ operator @ on_right
+        matrix = sparse.csr_array(operator)
+        data = np.repeat(left, np.diff(matrix.indptr))
+        data *= right.take(matrix.indices)
+        data *= matrix.data
+        return _with_data(matrix, data)
+    transposed = operator.T
+    return implicit(
+        len(left),
+        lambda columns: left[:, None] * (operator @ (right[:, None] * columns)),
+        lambda columns: right[:, None] * (transposed @ (left[:, None] * columns)),
+    )
+
+
+def _with_data(matrix: Operator, data: Floats) -> Operator:
+    return sparse.csr_array((data, matrix.indices.copy(), matrix.indptr), matrix.shape)
 
 
 def rescaled(operator: Operator, scales: Floats) -> Operator:
@@ -40,6 +59,10 @@ def rescaled(operator: Operator, scales: Floats) -> Operator:
 
 
 def commutator(operator: Operator, diagonal: Floats) -> Operator:
+    if sparse.issparse(operator):
+        matrix = sparse.csr_array(operator)
+        gaps = diagonal.take(matrix.indices) - np.repeat(diagonal, np.diff(matrix.indptr))
+        return _with_data(matrix, gaps * matrix.data)
     ones = np.ones_like(diagonal)
     return weighted(ones, operator, diagonal) - weighted(diagonal, operator, ones)
 
@@ -63,9 +86,19 @@ def norm(operator: Operator) -> float:
     vector, size = probe(operator.shape[1]) - 1.5, 0.0
     for _ in range(20):
         vector = operator.T @ (operator @ (vector / np.linalg.norm(vector)))
-        if not (size := float(np.linalg.norm(vector))):
+        before, size = size, float(np.linalg.norm(vector))
+        if size <= 1.01 * before or not size:
             break
     return float(1.1 * np.sqrt(size))
+
+
+def diagonal_size(operator: Operator) -> float:
+    """A bound on the diagonal's root mean square; for transforms, from the symmetric part."""
+    if sparse.issparse(operator):
+        return float(abs(operator.diagonal()).max())
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (operator.shape[1], 4))
+    # The margin of 2 allows for so few probes.
+    return float(np.sqrt(np.mean((operator @ signs + operator.T @ signs) ** 2)))
 
 
 def columns(operator: Operator, which: Ints) -> Operator:

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from . import operators
 from .arrays import Floats, Mask
@@ -71,14 +70,7 @@ class SmallSteps:
 
     @cached_property
     def _diagonal_sizes(self) -> Floats:
-        return np.array(
-            [
-                abs(term.diagonal()).max()
-                if sparse.issparse(term)
-                else operators.norm(term + term.T) / 2
-                for term in self.model.couplings.values()
-            ]
-        )
+        return np.array([operators.diagonal_size(term) for term in self.model.couplings.values()])
 
     def turn(self, values: Mapping[str, Floats], strengths: Floats, step: float) -> Floats:
         """|B| dt."""

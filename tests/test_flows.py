@@ -88,11 +88,30 @@ def broad_band(width):
     return [[r + 1, s + 1, a / (1 + r + s) ** 2] for (r, s), a in np.ndenumerate(amplitudes)]
 
 
-def test_transforms_agree_with_quadrature():
-    basis, terms = Basis((7, 2), (6, 9)), broad_band(10)
-    assert not sparse.issparse(flows.sine_terms(terms).matrix(basis))
-    expected = oracles.advection_matrix(basis, oracles.gyres(basis.lengths, terms))
-    assert np.abs(dense(flows.sine_terms(terms), basis) - expected).max() < 1e-11
+@pytest.mark.parametrize("boundary", ["neumann", "dirichlet", "periodic"])
+@pytest.mark.parametrize("modes", [(6, 9), (7, 2), (1, 3)])
+@pytest.mark.parametrize("fits_walls", [True, False])
+def test_transforms_agree_with_quadrature(boundary, modes, fits_walls):
+    basis, terms = Basis((7, 2), modes, boundary, constant=fits_walls), broad_band(10)
+    field = oracles.gyres(basis.lengths, terms) if fits_walls else velocity
+    flow = flows.sine_terms(terms) if fits_walls else flows.stream_function(psi)
+    matrix, expected = flow.matrix(basis), oracles.advection_matrix(basis, field)
+    assert not sparse.issparse(matrix)
+    # A function's slopes come from splines.
+    allowed = 1e-11 if fits_walls else 1e-9
+    assert np.abs(-matrix @ np.eye(basis.size) + expected).max() < allowed
+    assert np.abs(matrix.T @ np.eye(basis.size) - expected.T).max() < allowed
+
+
+@pytest.mark.parametrize("modes", [(100, 70), (45, 20, 17)])
+def test_a_large_uniform_flow_acts_on_low_modes_as_a_small_one_does(modes):
+    flow, lengths = flows.uniform((0.3, -2, 1)[: len(modes)]), (7, 2, 3)[: len(modes)]
+    large, small = Basis(lengths, modes), Basis(lengths, (4,) * len(modes))
+    matrix, low = flow.matrix(large), large.locate(small)
+    units = sparse.eye_array(large.size, format="csc")[:, low].toarray()
+    assert not sparse.issparse(matrix)
+    assert (matrix @ units)[low] == pytest.approx(dense(flow, small))
+    assert (matrix.T @ units)[low] == pytest.approx(dense(flow, small).T)
 
 
 @pytest.mark.slow

@@ -99,18 +99,20 @@ def test_estimates_follow_the_units(length, time, value, method, dt):
 @settings(max_examples=150)
 @given(
     bases(dimensions=(2,), boundaries=("neumann",)),
-    st.sampled_from(["none", "gyre", "gyres", "drift"]),
+    st.sampled_from(["none", "gyre", "gyres", "shear", "drift", "shear and drift"]),
     st.sampled_from([(1e-8, "auto"), (1e-8, "euler"), (0.01, "auto"), (0.01, "exact")]),
     st.integers(1, 70),
     st.integers(1, 4),
     st.integers(0, 2),
 )
 def test_streamed_sums_are_those_of_the_path_at_any_size(basis, flow, how, steps, every, hidden):
-    flow = {"gyre": flows.cellular(), "gyres": flows.sine_terms([[1, 2, 1], [3, 1, 1]])}.get(
-        flow, flow
-    )
+    named = {
+        "gyre": flows.cellular(),
+        "gyres": flows.sine_terms([[1, 2, 1], [3, 1, 1]]),
+        "shear": flows.velocity(lambda x, y: y / basis.lengths[1], lambda x, y: 0),
+    }
     model = models.advection_diffusion(
-        basis, flow=None if isinstance(flow, str) else flow, drift=flow == "drift"
+        basis, flow=named.get(flow.split()[0]), drift="drift" in flow
     )
     values = dict.fromkeys(model.parameters, 0.01)
     options = {"dt": how[0], "scheme": how[1], "every": every, "seed": 1, "progress": False}

@@ -12,7 +12,7 @@ from .. import noise, profiles
 from .._kernels import kernels
 from ..arrays import Floats, Ints, aligned_empty, aligned_zeros
 from ..stencil import Layout
-from .steppers import Stepper, scaled_step
+from .steppers import Stepper, step_factors
 lazy from .. import fractional
 lazy from .plan import Plan
 
@@ -29,7 +29,7 @@ class DiagonalStepper(Stepper):
     """Each step is du = change u + spread z."""
 
     def __init__(self, layout: Layout, plan: Plan) -> None:
-        change, _, scales = scaled_step(plan.drift, plan.scheme, plan.noisy)
+        change, _, scales = step_factors(plan.drift, plan.scheme, plan.noisy)
         if plan.model.hurst != 0.5:
             scales = scales * plan.dt ** (plan.model.hurst - 0.5)
         super().__init__(layout, scales, plan.observed, plan.noisy)

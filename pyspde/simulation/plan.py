@@ -17,9 +17,9 @@ from ..sums import Windows
 from ..transition import Blocks, stationary_covariance
 from . import schemes
 from .run import PathRun, Replications, Run, SumsRun, TotalsRun
+from .shortcuts import ByTerms, EulerTotals
 from .steppers import (
     DenseStepper,
-    EulerTotals,
     KernelStepper,
     Stepper,
     TransformStepper,
@@ -219,21 +219,35 @@ class Plan(Request):
             return kind(strips or layout, drift, scheme, self.observed, self.noisy, self.observer)
         return TransformStepper(layout, drift, scheme, self.observed, self.noisy)
 
+    @property
+    def _shows_all(self) -> bool:
+        """Whether each product in a step is a regressor too."""
+        is_plain = self.scheme.name != "dense" and self.scheme.order == self.scheme.substeps == 1
+        is_seen = self.every == 1 and self.complete and self.noisy
+        return is_plain and is_seen and self.stepper.layout.strips == 1
+
     @cached_property
     def euler_totals(self) -> EulerTotals | None:
         """The fastest route to the Ito sums, where it applies."""
         model = self.model
         if not (
-            (self.scheme.name, self.every) == ("euler", 1)
-            and self.complete
-            and self.stepper.layout.strips == 1
-            and self.noisy
+            self._shows_all
+            and self.scheme.name == "euler"
             and len(model.diagonals) == len(model.couplings) == 1
             and all(map(sparse.issparse, model.couplings.values()))
         ):
             return None
         totals = EulerTotals(model, self.values, self.stepper, self.dt)
         return totals if totals.applies else None
+
+    @cached_property
+    def by_terms(self) -> ByTerms | None:
+        """The fastest route to each mode's sums, unless one four-point stencil is all there is."""
+        stepper, count = self.stepper, len(self.model.couplings)
+        if not (count and self._shows_all):
+            return None
+        is_narrow = isinstance(stepper, KernelStepper) and stepper.stencils.is_one_group
+        return None if is_narrow and count == 1 else ByTerms(self)
 
     @cached_property
     def _stationary_roots(self) -> list[Floats]:

@@ -160,8 +160,10 @@ class SumsRun(Run):
         # A last frame that comes early has a group of its own.
         groups = -(-self.whole // self.window) + (rest > 0)
         is_sparse = all(map(sparse.issparse, model.couplings.values()))
+        self.by_terms = plan.by_terms if groups == 1 else None
         self.fused = (self.stride <= self.timely and not rest) and (
             isinstance(stepper, DiagonalStepper)
+            or self.by_terms is not None
             or (isinstance(stepper, KernelStepper) and is_sparse and groups == 1)
         )
         self.adder = model.derived(Adder)
@@ -176,7 +178,9 @@ class SumsRun(Run):
         if not self.fused:
             edge = (self.done // stride // self.window + 1) * self.window * stride
             return super()._slice(min(stop, edge))
-        if isinstance(stepper, DiagonalStepper):
+        if self.by_terms:
+            self.by_terms.add_sums(states, streams, frames, self.products[:, 0])
+        elif isinstance(stepper, DiagonalStepper):
             stepper.add_sums(states, streams, self.done, frames, stride, self.products, self.window)
         elif isinstance(stepper, KernelStepper):
             stepper.add_sums(states, streams, frames, stride, self.products[:, 0])

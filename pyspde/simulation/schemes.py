@@ -17,7 +17,7 @@ from ..transition import LARGEST_BLOCK, Blocks
 # Rough seconds on one core, per mode or per entry. They are fixed, so that the choice of scheme,
 # and with it the path, is the same on every machine.
 _DRAW, _PASS, _ENTRY, _CALL = 5e-10, 1.5e-10, 1e-10, 1e-5
-_TRANSFORM, _DENSE_ENTRY, _DENSE_SETUP = 5e-10, 2e-10, 1e-9
+_TRANSFORM, _DENSE_ENTRY, _DENSE_SETUP = 8e-9, 2e-10, 1e-9
 _HIGHEST_ORDER = 16
 # Series are summed only where |G| dt is below this, to keep their terms small.
 _LONGEST_SERIES_STEP = 3.0
@@ -50,7 +50,7 @@ class Drift:
         if sparse.issparse(self.coupling):
             one_product = _PASS * size + _ENTRY * float(self.coupling.nnz) + 1e-8
         else:
-            one_product = 5 * _CALL + _TRANSFORM * max(size, 1000) ** 1.5
+            one_product = 3 * _CALL + _TRANSFORM * size
         stages = order * (one_product + (order > 1) * draws * _PASS * size / 2)
         return substeps * (stages + draws * _DRAW * size)
 
@@ -94,9 +94,8 @@ def choose(name: str, drift: Drift, blocks: Blocks, tolerance: float, driven: bo
         blocks.require_dense('scheme = "exact"', 'Use "auto".')
         return dense
     options = list(_series(drift, tolerance))
-    if sparse.issparse(drift.coupling):
-        substeps = math.ceil(_exponential_error(drift) / tolerance) or 1
-        options.append(Scheme("exponential", substeps * one_stage, substeps))
+    substeps = math.ceil(_exponential_error(drift) / tolerance) or 1
+    options.append(Scheme("exponential", substeps * one_stage, substeps))
     if blocks.sizes.max() <= LARGEST_BLOCK:
         options.append(dense)
     return min(options, key=lambda scheme: scheme.seconds)
@@ -105,11 +104,15 @@ def choose(name: str, drift: Drift, blocks: Blocks, tolerance: float, driven: bo
 def _exponential_error(drift: Drift) -> float:
     """The relative error in the moments that taking the coupling to first order leaves."""
     scaled = operators.rescaled(drift.coupling, drift.amplitudes)
-    sizes = abs(scaled)
-    omitted = sizes @ sizes.sum(axis=1) + abs(operators.commutator(scaled, drift.diagonal)).sum(1)
-    # The second part is the correlation that the coupling gives to one step's noise.
-    errors = np.maximum(omitted * drift.memory(), abs(scaled + scaled.T).sum(axis=1))
-    return float(drift.dt / 2 * errors.max())
+    bracket, memory = operators.commutator(scaled, drift.diagonal), drift.memory()
+    # The coupling also gives this correlation to one step's noise.
+    shared = scaled + scaled.T
+    if sparse.issparse(scaled):
+        sizes = abs(scaled)
+        omitted = memory * (sizes @ sizes.sum(axis=1) + abs(bracket).sum(axis=1))
+        return float(drift.dt / 2 * max(omitted.max(), abs(shared).sum(axis=1).max()))
+    omitted = operators.weighted(memory, scaled @ scaled + bracket, np.ones_like(memory))
+    return drift.dt / 2 * max(operators.norm(omitted), operators.norm(shared))
 
 
 def _series(drift: Drift, tolerance: float) -> Iterator[Scheme]:

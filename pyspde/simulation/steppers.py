@@ -67,15 +67,20 @@ class Stepper:
         raise NotImplementedError
 
 
-def scaled_step(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Operator, Floats]:
-    """The diagonal and the coupling of the scheme's matrix M, and the scales."""
+def step_factors(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Floats, Floats]:
+    """The diagonal of the scheme's matrix M, the weights of its coupling's rows, and the scales."""
     step = drift.dt / scheme.substeps
     diagonal = step * drift.diagonal
     weights = variances = np.full_like(diagonal, step)
     if scheme.name == "exponential":
         weights, variances = step * np.exp(diagonal), step * exprel(2 * diagonal)
         diagonal = np.expm1(diagonal)
-    scales = drift.amplitudes * (np.sqrt(variances) if noisy else 1)
+    return diagonal, weights, drift.amplitudes * (np.sqrt(variances) if noisy else 1)
+
+
+def scaled_step(drift: Drift, scheme: Scheme, noisy: bool) -> tuple[Floats, Operator, Floats]:
+    """The diagonal and the coupling of M, and the scales."""
+    diagonal, weights, scales = step_factors(drift, scheme, noisy)
     return diagonal, operators.weighted(weights / scales, drift.coupling, scales), scales
 
 
@@ -154,33 +159,6 @@ class KernelStepper(Stepper):
             aligned_zeros(stencils.ahead, draws, size).T,
             stencils.frames(6),
             aligned_zeros(size * stencils.block * (len(self.couplings) + 2)),
-        )
-
-
-class EulerTotals:
-    """Euler steps of a model with one diagonal and one four-point term, with its six Ito sums."""
-
-    def __init__(self, model: Model, values: Mapping[str, float], stepper: Stepper, dt: float):
-        (diagonal,), (coupling,) = model.diagonals.values(), model.couplings.values()
-        matrix = operators.rescaled(coupling, stepper.scales) + sparse.diags_array(diagonal)
-        self.stencils = Stencils(stepper.layout, [(matrix, stepper.layout.places)])
-        self.applies = self.stencils.is_one_group and not coupling.diagonal().any()
-        self.rates = np.array([dt * values[name] for name in (*model.diagonals, *model.couplings)])
-        self.active = model.basis.size
-
-    def add(self, states: Floats, streams: Ints, steps: int, totals: Floats) -> None:
-        stencils = self.stencils
-        kernels.advance_euler_totals(
-            stencils.indices,
-            stencils.values,
-            self.rates,
-            self.active,
-            steps,
-            states.T,
-            streams.T,
-            totals.reshape(len(totals), -1).T,
-            stencils.frames(2),
-            aligned_zeros(stencils.layout.size),
         )
 
 

@@ -26,7 +26,7 @@ from pyspde.study.sweep import replaced
 
 
 class Case:
-    """Checked settings. The heavy objects are built by ``experiment`` and not kept.
+    """Checked settings. The heavy objects are kept only for a case that stands alone.
 
     Defaults are dropped from the content rather than filled in, so that a new optional
     argument of a model leaves the random streams of existing studies as they are.
@@ -68,7 +68,8 @@ class Case:
         }
         self.seed = int(digest(simulated), 16)
 
-        experiment = self.experiment()
+        experiment = self._new_experiment()
+        self._kept = None if swept else experiment
         self.seconds = float(experiment.seconds)
         self.pack = experiment.pack
         self.memory = int(experiment.memory)
@@ -80,6 +81,9 @@ class Case:
         )
 
     def experiment(self) -> Experiment:
+        return self._kept or self._new_experiment()
+
+    def _new_experiment(self) -> Experiment:
         basis = calls.call(Basis, "model", **self._basis)
         model = calls.call(self._function, "model", basis, **_built(self._arguments, "model"))
         if not isinstance(model, Model):

@@ -1,5 +1,7 @@
 """Each scheme's law, against exact moments from the oracle."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 import pytest
 from scipy import integrate, linalg
@@ -189,3 +191,20 @@ def test_noise_is_scaled_for_unequal_sides_and_any_grid(dt):
     path = pyspde.simulate(model, values, dt=dt, steps=200, seed=1)
     coarse, fine = (pyspde.estimate(model, path.field(cells)) for cells in [(28, 8), (56, 40)])
     assert coarse.parameters == pytest.approx(fine.parameters, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["stencil", "transforms", "operator"])
+@pytest.mark.parametrize("scheme", ["auto", "euler"])
+def test_a_step_that_shares_its_products_gives_the_sums_of_the_path(kind, scheme):
+    flow = pyspde.flows.sine_terms(TWO_TERMS) if kind == "stencil" else BY_TRANSFORMS
+    model = pyspde.models.advection_diffusion(pyspde.Basis((5, 4), (33, 30)), flow=flow, drift=True)
+    if kind == "operator":
+        model = model.changed(terms=model.terms | {"advection": lambda b: 2 * flow.matrix(b)})
+    values, settings = TRUTH | {"velocity_x": 1, "velocity_y": -2}, {"dt": 1e-9, "scheme": scheme}
+    assert Plan(model, values, steps=30, **settings).by_terms
+    u = pyspde.simulate(model, values, steps=30, seed=1, **settings).coefficients
+    _, sums = pyspde.simulate_sums(model, values, checkpoints=[11, 30], seed=1, **settings)
+    series = [u[:-1], *((term @ u[:-1].T).T for term in model.couplings.values()), np.diff(u.T).T]
+    for (i, first), (j, second) in combinations_with_replacement(enumerate(series), 2):
+        scale = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+        assert (abs(sums.product(i, j)[0, 0] - (first * second).sum(0)) <= 1e-10 * scale).all()
