@@ -76,13 +76,18 @@ def probe(size: int) -> Floats:
     return np.random.default_rng(0).uniform(1, 2, size)
 
 
+def norm_bounds(matrices: Operator) -> Floats:
+    """On the 2-norm of a matrix, or of each in a stack."""
+    sizes = abs(matrices)
+    return np.asarray(np.sqrt(sizes.sum(axis=-2).max(-1) * sizes.sum(axis=-1).max(-1)))
+
+
 def norm(operator: Operator) -> float:
     """A bound on the 2-norm of a matrix; for transforms, power iteration with a margin."""
     if is_zero(operator):
         return 0.0
     if not isinstance(operator, LinearOperator):
-        sizes = abs(operator)
-        return float(np.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max()))
+        return float(norm_bounds(operator))
     vector, size = probe(operator.shape[1]) - 1.5, 0.0
     for _ in range(20):
         vector = operator.T @ (operator @ (vector / np.linalg.norm(vector)))

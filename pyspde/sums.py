@@ -12,7 +12,7 @@ from . import checks
 from ._kernels import kernels
 from .arrays import Floats, Ints, aligned_zeros
 from .model import Model
-from .path import Path, step_groups
+from .path import Frames, Path, step_groups
 from .stencil import Layout, Stencils
 
 # Values that one call handles, so that memory stays small and Ctrl-C is answered.
@@ -67,7 +67,7 @@ class Sums:
         )
 
     @classmethod
-    def of(cls, model: Model, paths: Sequence[Path], edges: Floats | None = None) -> Sums:
+    def of(cls, model: Model, paths: Sequence[Path | Frames], edges: Floats | None = None) -> Sums:
         """Steps on either side of any of the times `edges` are kept in different groups."""
         steps, groups = step_groups([path.times for path in paths])
         middles = np.concatenate([(path.times[1:] + path.times[:-1]) / 2 for path in paths])
@@ -83,16 +83,18 @@ class Sums:
             "Round the times, or use fewer modes.",
         )
         adder = model.derived(Adder)
-        products = aligned_zeros(len(steps), pair_count(model), adder.layout.size)
-        for path, group in zip(paths, groups, strict=True):
+        stacks = [np.array(path.coefficients, ndmin=3, copy=None) for path in paths]
+        products = aligned_zeros(len(stacks[0]), len(steps), pair_count(model), adder.layout.size)
+        for stack, group in zip(stacks, groups, strict=True):
             for start, stop in pairwise([0, *np.flatnonzero(np.diff(group)) + 1, len(group)]):
-                adder.add(path.coefficients[start : stop + 1], products[group[start]])
+                for frames, sums in zip(stack, products, strict=True):
+                    adder.add(frames[start : stop + 1], sums[group[start]])
         counts = np.bincount(joined).astype(float)
         ordered = products.take(adder.layout.places, axis=-1)
         times = np.bincount(joined, middles) / counts
-        starts = np.sum([path.coefficients[:1] ** 2 for path in paths], axis=0)
+        starts = np.sum([stack[:, 0] ** 2 for stack in stacks], axis=0)
         complete = all(path.complete for path in paths)
-        return cls(model, steps, counts, ordered[None], complete, times, starts, len(paths))
+        return cls(model, steps, counts, ordered, complete, times, starts, len(paths))
 
 
 @dataclass(frozen=True)

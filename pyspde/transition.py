@@ -1,12 +1,14 @@
 """The exact transition of du = G u dt + F dW over a step: u -> Phi u + noise of covariance C.
 
 A short step comes from series, and longer ones by doubling, which stays accurate at any length.
+Small dense matrices may come in stacks, with one for each replication. None affects another's bits.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +25,8 @@ from .operators import Operator
 # The most modes that may be coupled to each other in dense matrices.
 LARGEST_BLOCK = 5000
 _SMALLEST_BLOCK = 64
+# Blocks with fewer modes than this are dense.
+SPARSE_BLOCK = 128
 # Matrices with more rows than this are banded enough to be worked in panels of so many.
 _BANDED, _PANEL = 600, 128
 # The longest |G| dt that goes by series. In a banded matrix, long series widen the band.
@@ -44,6 +48,8 @@ class Blocks:
         counts = np.bincount(labels)
         is_small = counts < _SMALLEST_BLOCK
         merged = len(counts) + np.cumsum(counts * is_small) // _SMALLEST_BLOCK
+        if counts[is_small].sum() < _SMALLEST_BLOCK and counts.max() < _BANDED:
+            merged[:] = counts.argmax()
         labels = np.where(is_small, merged, np.arange(len(counts)))[labels]
         # In (i, j) order, a flow's matrix has the narrowest band.
         order = np.lexsort((model.basis.places, labels))
@@ -64,30 +70,33 @@ class Blocks:
             self._couplings = [[_part(term, modes) for term in terms] for modes in self.modes]
         return self._couplings[block]
 
-    def drift(self, block: int, values: Mapping[str, float], scales: Floats) -> Operator:
-        """A block's drift matrix, for the variables u / scales."""
-        modes, diagonals = self.modes[block], self.model.diagonals.items()
-        diagonal = sum((values[name] * term[modes] for name, term in diagonals), 0.0 * modes)
-        terms = zip(self.model.couplings, self.couplings(block), strict=True)
-        parts = [values[name] * term for name, term in terms]
+    def drift(self, block: int, values: Mapping[str, Any], scales: Floats) -> Operator:
+        """A block's drift matrix, for the variables u / scales. Arrays of values give a stack."""
+        modes, outer = self.modes[block], np.multiply.outer
+        diagonals = (outer(values[name], d[modes]) for name, d in self.model.diagonals.items())
+        diagonal, own = sum(diagonals, 0.0 * modes), scales[..., modes]
+        terms = dict(zip(self.model.couplings, self.couplings(block), strict=True))
+        parts = [
+            values[n] * t if sparse.issparse(t) else outer(values[n], t) for n, t in terms.items()
+        ]
         if parts and all(map(sparse.issparse, parts)):
-            drift = sum(parts, sparse.diags_array(diagonal, format="csr"))
-            return operators.rescaled(drift, scales[modes])
-        return sum(parts, np.diag(diagonal)) * (scales[modes] / scales[modes, None])
+            return operators.rescaled(sum(parts, sparse.diags_array(diagonal, format="csr")), own)
+        drift = sum(parts, diagonal[..., None] * np.eye(len(modes)))
+        return drift * (own[..., None, :] / own[..., None])
 
     def transition(
-        self, block: int, values: Mapping[str, float], step: float, scales: Floats
+        self, block: int, values: Mapping[str, Any], step: float, scales: Floats
     ) -> Transition:
         """A block's transition at sigma = 1, for the variables u / scales."""
         modes, spectrum = self.modes[block], self.model.spectrum(values)
         exact = transition(self.drift(block, values, spectrum), step)
-        return exact.stretched(spectrum[modes] / scales[modes])
+        return exact.stretched(spectrum[..., modes] / scales[..., modes])
 
-    def nudge(self, name: str, values: Mapping[str, float], step: float) -> float:
+    def nudge(self, name: str, values: Mapping[str, Any], step: float) -> Any:
         """A change in a parameter that moves the transition by about a millionth."""
         if name == "gamma":
             return 1e-6
-        return 1e-6 * max(1 / (step * self._norms[name] or 1), abs(values[name]) / 100)
+        return 1e-6 * np.maximum(1 / (step * self._norms[name] or 1), abs(values[name]) / 100)
 
     @cached_property
     def _norms(self) -> dict[str, float]:
@@ -97,7 +106,7 @@ class Blocks:
 
 def _part(matrix: Operator, modes: Ints) -> Operator:
     part = matrix[modes][:, modes]
-    is_full = part.nnz > len(modes) ** 2 / 20 or len(modes) < 2 * _SMALLEST_BLOCK
+    is_full = part.nnz > len(modes) ** 2 / 20 or len(modes) < SPARSE_BLOCK
     return part.toarray() if is_full else part
 
 
@@ -108,7 +117,7 @@ def _span(used: ArrayLike) -> slice:
 
 def product(left: Floats, right: Floats) -> Floats:
     """left @ right. Large transitions are banded, so zeros off the band are skipped."""
-    if min(left.shape) < _BANDED:
+    if min(left.shape[-2:]) < _BANDED:
         return left @ right
     result = np.zeros((len(left), right.shape[1]))
     is_used = right != 0
@@ -122,14 +131,24 @@ def product(left: Floats, right: Floats) -> Floats:
 
 def solve_lower(root: Floats, right: Floats) -> Floats:
     """inv(root) @ right, in NumPy alone: its threads and SciPy's stall each other."""
-    result = np.empty_like(right)
-    height = 32 if len(root) < _BANDED else _PANEL
-    for start in range(0, len(root), height):
+    result, size = np.empty_like(right), root.shape[-1]
+    height = 32 if size < _BANDED else _PANEL
+    for start in range(0, size, height):
         rows = slice(start, start + height)
-        inner = _span(root[rows, :start].any(axis=0))
-        rest = right[rows] - root[rows, inner] @ result[inner]
-        np.matmul(np.linalg.inv(root[rows, rows]), rest, out=result[rows])
+        inner = slice(0, start) if size < _BANDED else _span(root[rows, :start].any(axis=0))
+        rest = right[..., rows, :] - root[..., rows, inner] @ result[..., inner, :]
+        np.matmul(np.linalg.inv(root[..., rows, rows]), rest, out=result[..., rows, :])
     return result
+
+
+def square_root(covariance: Floats) -> Floats:
+    """Lower triangular L with L L' = covariance; NaN where an unstable drift has swamped it."""
+    try:
+        return np.linalg.cholesky(covariance).astype(np.float64, copy=False)
+    except np.linalg.LinAlgError:
+        if covariance.ndim == 2:
+            return np.full_like(covariance, math.nan)
+        return np.array([*map(square_root, covariance)])
 
 
 @dataclass(frozen=True)
@@ -139,14 +158,14 @@ class Transition:
 
     def carried(self, moment: Floats) -> Floats:
         """Phi moment Phi'."""
-        return product(product(self.propagator, moment), self.propagator.T)
+        return product(product(self.propagator, moment), self.propagator.mT)
 
     def stretched(self, factors: Floats) -> Transition:
         """For the variables factors * u."""
         if (factors == 1).all():
             return self
-        rows = factors[:, None]
-        return Transition(rows * self.propagator / factors, rows * self.covariance * factors)
+        rows, columns = factors[..., None], factors[..., None, :]
+        return Transition(rows * self.propagator / columns, rows * self.covariance * columns)
 
     def of(self, modes: Ints) -> Transition:
         """For these variables, in this order. No other may act on them."""
@@ -169,7 +188,7 @@ class Transition:
 
     def pruned(self) -> Transition:
         """Drop, in place, entries near rounding: they would widen the band and then underflow."""
-        least_variance = abs(self.covariance.diagonal()).min() + 1e-150
+        least_variance = abs(np.linalg.diagonal(self.covariance)).min(-1)[..., None, None] + 1e-150
         for matrix, size in (self.propagator, 1), (self.covariance, least_variance):
             floor = _NEGLIGIBLE * size
             np.copyto(matrix, 0, where=(matrix < floor) & (matrix > -floor))
@@ -183,29 +202,36 @@ def _gauss_rule(count: int) -> tuple[Floats, Floats]:
     return np.append((nodes + 1) / 2, 1), np.sqrt(np.append(weights / 2, 1))
 
 
-def series_weights(size: float, shift: float, shifted_size: float) -> Floats:
+# The largest sizes that each order of series, and each number of Gauss's nodes, can take. The
+# second come from the usual remainder of that rule, for exp(2 size s).
+_ORDERS = [(_ROUNDING * math.factorial(n + 1)) ** (1 / (n + 1)) for n in range(1, 60)]
+_NODES = [
+    (1e-13 * math.comb(2 * n, n) ** 2 * math.factorial(2 * n + 1)) ** (0.5 / n) / 2
+    for n in range(1, 30)
+]
+
+
+def series_lengths(size: ArrayLike, shifted_size: ArrayLike) -> tuple[Any, Any]:
+    """The order and the number of nodes, for a matrix M of this norm, and M - shift of that."""
+    return np.searchsorted(_ORDERS, shifted_size) + 1, np.searchsorted(_NODES, size) + 1
+
+
+def series_weights(order: int, count: int, shift: ArrayLike = 0) -> Floats:
     """(node, power): exp(M s) at Gauss nodes and at s = 1, in powers of M - shift."""
-    order, count = 1, 1
-    while shifted_size ** (order + 1) > _ROUNDING * math.factorial(order + 1):
-        order += 1
-    # The usual remainder of Gauss's rule, for exp(2 size s).
-    while (2 * size) ** (2 * count) > 1e-13 * math.comb(2 * count, count) ** 2 * math.factorial(
-        2 * count + 1
-    ):
-        count += 1
     nodes, roots = _gauss_rule(count)
     terms = np.cumprod(nodes[:, None] / np.arange(1, order + 1), axis=1)
-    return np.asarray(np.column_stack([nodes**0, terms]) * (roots * np.exp(shift * nodes))[:, None])
+    factors = roots * np.exp(np.multiply.outer(shift, nodes))
+    return np.asarray(np.column_stack([nodes**0, terms]) * factors[..., None])
 
 
 def _short(shifted: Operator, weights: Floats, forcing: Floats) -> tuple[Floats, Floats]:
     """exp(M) F, and the integral over [0, 1] of exp(M s) F F' exp(M' s)."""
-    size, terms = len(forcing), weights.shape[1]
-    moved, covariance = np.zeros_like(forcing), np.zeros((size, size))
+    size, (*stack, _, terms) = len(forcing), weights.shape
+    moved, covariance = np.zeros((*stack, *forcing.shape)), np.zeros((*stack, size, size))
     is_banded = size > _BANDED and sparse.issparse(shifted)
     links = abs(shifted) if is_banded else None
     # A narrow panel keeps all its powers in cache.
-    width = _PANEL if size > _BANDED else 32
+    width = _PANEL if size > _BANDED else 64
     for start in range(0, forcing.shape[1], width):
         panel = forcing[:, start : start + width]
         rows, part = slice(0, size), shifted
@@ -216,31 +242,23 @@ def _short(shifted: Operator, weights: Floats, forcing: Floats) -> tuple[Floats,
                 reached = np.maximum(reached, weight * term)
             rows = _span(reached > _NEGLIGIBLE * abs(panel).max())
             part = shifted[rows, rows]
-        powers = np.empty((terms, *panel[rows].shape))
+        powers = np.empty((terms, *stack, *panel[rows].shape))
         powers[0] = panel[rows]
         for power in range(1, terms):
             powers[power] = part @ powers[power - 1]
         # (row, node, column), so that the factors of all nodes lie side by side.
-        factors = weights @ powers.swapaxes(0, 1)
-        moved[rows, start : start + width] = factors[:, -1]
-        joined = factors.reshape(len(factors), factors[:1].size)[:, : -panel.shape[1] or None]
-        covariance[rows, rows] += joined @ joined.T
+        factors = weights[..., None, :, :] @ np.moveaxis(powers, 0, -2)
+        moved[..., rows, start : start + width] = factors[..., -1, :]
+        joined = factors.reshape(*factors.shape[:-2], weights.shape[-2] * panel.shape[1])
+        joined = joined[..., : -panel.shape[1]]
+        covariance[..., rows, rows] += joined @ joined.mT
     return moved, covariance
 
 
-def transition(drift: Operator, step: float, forcing: Floats | None = None) -> Transition:
-    """For a drift matrix G. The forcing F is the identity unless given."""
-    size, rate, diagonal = drift.shape[0], operators.norm(drift), drift.diagonal()
-    # Centring the diagonal halves the series' argument where diffusion dominates.
-    shift = (diagonal.min() + diagonal.max()) / 2
-    unit = sparse.eye_array(size, format="csr") if sparse.issparse(drift) else np.eye(size)
-    shifted = drift - shift * unit
-    shifted_rate = operators.norm(shifted)
-    longest = _SHORT_BANDED_STEP if size > _BANDED else _SHORT_STEP
-    doublings = math.ceil(math.log2(max(step * max(rate, 1.6 * shifted_rate) / longest, 1)))
-    short = math.ldexp(step, -doublings)
-    weights = series_weights(short * rate, short * shift, short * shifted_rate)
-    propagator, covariance = _short(short * shifted, weights, np.eye(size))
+def _doubled(
+    shifted: Operator, weights: Floats, short: float, doublings: int, forcing: Floats | None
+) -> Transition:
+    propagator, covariance = _short(short * shifted, weights, np.eye(shifted.shape[-1]))
     if forcing is not None:
         covariance = _short(short * shifted, weights, forcing)[1]
     covariance *= short
@@ -250,6 +268,34 @@ def transition(drift: Operator, step: float, forcing: Floats | None = None) -> T
         for _ in range(doublings):
             if result.propagator.any():
                 result = result.then(result)
+    return result
+
+
+def transition(drift: Operator, step: float, forcing: Floats | None = None) -> Transition:
+    """For a drift matrix G. The forcing F is the identity unless given."""
+    size, is_sparse = drift.shape[-1], sparse.issparse(drift)
+    diagonal = drift.diagonal() if is_sparse else np.linalg.diagonal(drift)
+    # Centring the diagonal halves the series' argument where diffusion dominates.
+    shift = (diagonal.min(-1) + diagonal.max(-1)) / 2
+    unit = sparse.eye_array(size, format="csr") if is_sparse else np.eye(size)
+    shifted = drift - (shift * unit if is_sparse else np.multiply.outer(shift, unit))
+    rate, shifted_rate = (np.nan_to_num(operators.norm_bounds(m)) for m in (drift, shifted))
+    longest = _SHORT_BANDED_STEP if size > _BANDED else _SHORT_STEP
+    ratio = np.clip(step * np.maximum(rate, 1.6 * shifted_rate) / longest, 1, 1e300)
+    doublings = np.ceil(np.log2(ratio)).astype(int)
+    short = np.ldexp(step, -doublings)
+    order, count = series_lengths(short * rate, short * shifted_rate)
+    if drift.ndim == 2:
+        weights = series_weights(order, count, short * shift)
+        return _doubled(shifted, weights, short, int(doublings), forcing)
+    # Matrices go together if they take the same series, so the lengths are rounded up.
+    kinds = np.column_stack([doublings, order + -order % 3, count + count % 2]).tolist()
+    result = Transition(np.empty(drift.shape), np.empty(drift.shape))
+    for kind in set(map(tuple, kinds)):
+        rows = [row for row, own in enumerate(kinds) if tuple(own) == kind]
+        weights = series_weights(kind[1], kind[2], (short * shift)[rows])
+        part = _doubled(shifted[rows], weights, short[rows[0]], kind[0], forcing)
+        result.propagator[rows], result.covariance[rows] = part.propagator, part.covariance
     return result
 
 

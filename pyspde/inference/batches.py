@@ -1,14 +1,15 @@
 """A record's steps, sorted into batches that share their transition matrices."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from ..hidden import Directions
-from ..path import Path, step_groups
+from ..path import Frames, Path, step_groups
+from ..transition import product, square_root
 
 _CHUNK = 4096
 _LEAST_NODES = 8
@@ -18,8 +19,9 @@ _LEAST_NODES = 8
 class Batch:
     """Steps of one block of modes, as columns of u / scales before and after.
 
-    There may be fewer columns than `count`, with the same products. If the steps differ in length,
-    results at the lengths `nodes` are interpolated with `weights`, (node, step).
+    There may be fewer columns than `count`, with the same products, and `before` leaves out last
+    columns that are zero. If the steps differ in length, results at the lengths `nodes` are
+    interpolated with `weights`, (node, step). `Frames` give a stack, with a row for each.
     """
 
     block: int
@@ -29,6 +31,16 @@ class Batch:
     nodes: Floats
     weights: Floats
     directions: Directions | None = None
+
+    def of_rows(self, rows: Ints) -> Batch:
+        if self.before.ndim == 2 or len(rows) == len(self.before):
+            return self
+        return replace(self, before=self.before[rows], after=self.after[rows])
+
+    def residuals(self, propagator: Floats) -> Floats:
+        residuals = self.after.copy()
+        residuals[..., : self.before.shape[-1]] -= product(propagator, self.before)
+        return residuals
 
 
 def bands(lengths: Floats, groups: Ints, turning: float) -> Iterator[tuple[Ints, Floats, Floats]]:
@@ -53,36 +65,50 @@ def bands(lengths: Floats, groups: Ints, turning: float) -> Iterator[tuple[Ints,
         yield steps, low * (high / low) ** ((nodes + 1) / 2), weights
 
 
-def _compressed(frames: Floats, starts: Ints, modes: Ints) -> tuple[Floats, Floats] | None:
+def _compressed(frames: Floats, starts: Ints) -> tuple[Floats, Floats]:
     """Twice as many columns as modes, with the same products as all the steps."""
-    gram = np.zeros((2 * len(modes), 2 * len(modes)))
+    size = frames.shape[-1]
+    gram = np.zeros((*frames.shape[:-2], 2 * size, 2 * size))
     for chunk in np.array_split(starts, len(starts) // _CHUNK + 1):
-        before, after = (frames[chunk + lag].take(modes, axis=1) for lag in (0, 1))
-        joined = np.hstack([before, after - before])
-        gram += joined.T @ joined
-    try:
-        before, change = np.split(np.linalg.cholesky(gram), 2)
-    except np.linalg.LinAlgError:
-        return None
-    return before, before + change
+        before, after = (frames.take(chunk + lag, axis=-2) for lag in (0, 1))
+        joined = np.concatenate([before, after - before], axis=-1)
+        gram += joined.mT @ joined
+    root = square_root(gram)
+    for own, matrix in zip(*(np.array(a, ndmin=3, copy=None) for a in (root, gram)), strict=True):
+        if np.isnan(own[0, 0]) and np.isfinite(matrix).all():
+            own[:] = _singular_root(matrix)
+    root[..., size:, :] += root[..., :size, :]
+    return root[..., :size, :size], root[..., size:, :]
+
+
+def _singular_root(gram: Floats) -> Floats:
+    """Lower triangular, like Cholesky's."""
+    scales = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
+    sizes, vectors = np.linalg.eigh(gram / scales / scales[:, None])
+    return np.asarray(np.linalg.qr((vectors * np.sqrt(sizes.clip(0))).T, mode="r") * scales).T
 
 
 def batches(
-    paths: Sequence[Path], blocks: Sequence[Ints], scales: Floats, turning: float, compress: bool
+    paths: Sequence[Path | Frames],
+    blocks: Sequence[Ints],
+    scales: Floats,
+    turning: float,
+    compress: bool,
 ) -> list[Batch]:
     lengths, groups = step_groups([path.times for path in paths])
-    frames = np.concatenate([p.coefficients for p in paths]) if paths[1:] else paths[0].coefficients
+    stored = [path.coefficients for path in paths]
+    frames = np.concatenate(stored, axis=-2) if paths[1:] else stored[0]
     # No step joins the end of one path to the start of the next.
-    starts = np.delete(np.arange(len(frames)), np.cumsum([len(path) for path in paths]) - 1)
-    result = []
-    for steps, nodes, weights in bands(lengths, np.concatenate(groups), turning):
-        for block, modes in enumerate(blocks):
-            columns = None
+    ends = np.cumsum([len(path.times) for path in paths])
+    starts = np.delete(np.arange(ends[-1]), ends - 1)
+    parts, result = list(bands(lengths, np.concatenate(groups), turning)), []
+    for block, modes in enumerate(blocks):
+        own = frames.take(modes, axis=-1)
+        for steps, nodes, weights in parts:
             if compress and len(nodes) == 1 and len(steps) > 3 * len(modes):
-                columns = _compressed(frames, starts[steps], modes)
-            before, after = (
-                np.ascontiguousarray(side / scales[modes, None])
-                for side in columns or (frames[starts[steps] + lag][:, modes].T for lag in (0, 1))
-            )
+                sides: Iterable[Floats] = _compressed(own, starts[steps])
+            else:
+                sides = (own.take(starts[steps] + lag, axis=-2).mT for lag in (0, 1))
+            before, after = (np.divide(s, scales[..., modes, None], order="C") for s in sides)
             result.append(Batch(block, len(steps), before, after, nodes, weights))
     return result

@@ -106,6 +106,9 @@ class Bayes(Method):
     def keeps(self, design: Design) -> Any:
         return self.likelihood.keeps(design)
 
+    def together(self, design: Design) -> int:
+        return self.likelihood.together(design)
+
     def batch(self, kept: Any) -> Estimates:
         if isinstance(kept, Sums):
             kept = replace(kept, model=self.unbounded)

@@ -10,7 +10,7 @@ import numpy as np
 lazy from scipy.special import chdtrc
 
 from .. import checks
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Ints, Mask
 from ..errors import InputError
 from ..model import Model
 from ..text import aligned
@@ -167,6 +167,13 @@ class Estimates:
 
     def columns(self, known: Mapping[str, float]) -> dict[str, Floats]:
         return by_name(self.names, self.values, known)
+
+    def put(self, rows: Ints, others: Estimates) -> None:
+        """Replace these rows by the others'."""
+        for name in "values", "covariance", "log_likelihood", "converged":
+            getattr(self, name)[rows] = getattr(others, name)
+        self.problems = {row: why for row, why in self.problems.items() if row not in rows}
+        self.problems |= {int(rows[row]): why for row, why in others.problems.items()}
 
     def as_fit(self, model: Model, method: str, known: Mapping[str, float]) -> Fit:
         if self.problems:

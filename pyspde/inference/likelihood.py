@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Mask
+from ..arrays import Floats, Ints, Mask
 from ..design import Design
 from ..errors import InputError
 from ..model import Model
-from ..path import Path
+from ..path import Frames, Path
 from ..small_steps import LARGEST_TURN, SmallSteps, clean_modes, enough_clean
 from ..sums import Sums
-from ..transition import Blocks
+from ..transition import SPARSE_BLOCK, Blocks
 from . import exact, first_order
 from .fit import NO_NOISE, Estimates, Fit
 from .method import Method, predicted_by_information
@@ -20,6 +20,9 @@ from .points.aliasing import require_unaliased
 from .records import as_paths, as_sums
 
 _SLOW_BLOCK = 500
+# Entries of the transition matrices, and values of the frames, that are fitted together.
+_STACK_ENTRIES, _STACK_VALUES = 2**16, 2**20
+_OUT_OF_RANGE = "The data are too large or too small to square. Change their units."
 
 
 class Likelihood(Method):
@@ -70,7 +73,16 @@ class Likelihood(Method):
         )
         return "path"
 
-    def batch(self, kept: Sums) -> Estimates:
+    def together(self, design: Design) -> int:
+        size = self.model.derived(Blocks).sizes.max()
+        if not design.complete or size >= SPARSE_BLOCK:
+            return 0
+        values = design.paths * (design.frames + 1) * self.model.basis.size
+        return int(min(_STACK_ENTRIES / size**2, _STACK_VALUES / values))
+
+    def batch(self, kept: Sums | Frames) -> Estimates:
+        if isinstance(kept, Frames):
+            return from_frames(self.model, kept, self.known)
         result, stands = from_sums(kept, np.ones(self.model.basis.size, bool), self.known)
         result.unsettled = ~stands
         return result
@@ -103,6 +115,13 @@ def from_sums(
     return result, stands
 
 
+def _pilot(result: Estimates, sums: Sums, known: Mapping[str, float]) -> dict[str, Floats]:
+    pilot = result.columns(known)
+    # A path without noise leaves residuals that the sums cannot resolve.
+    least = 1e-8 * np.sqrt(sums.product(-1, -1).mean(axis=(1, 2)) / sums.duration)
+    return pilot | {"sigma": np.where(pilot["sigma"] > 0, pilot["sigma"], least)}
+
+
 def from_paths(
     model: Model, paths: Sequence[Path], used: Mask, known: Mapping[str, float]
 ) -> Estimates:
@@ -110,11 +129,28 @@ def from_paths(
     result, stands = from_sums(sums, used, known, paths)
     if stands[0] or result.problems.get(0) == NO_NOISE:
         return result
-    pilot = exact.first_row(result, known)
-    # A path without noise leaves residuals that the sums cannot resolve.
-    if not pilot["sigma"] > 0:
-        pilot["sigma"] = 1e-8 * float(np.sqrt(sums.product(-1, -1).mean() / sums.duration))
+    pilot = {name: float(column[0]) for name, column in _pilot(result, sums, known).items()}
     if not np.isfinite(list(pilot.values())).all():
-        raise InputError("The data are too large or too small to square. Change their units.")
+        raise InputError(_OUT_OF_RANGE)
     compress = bool(first_order.is_precise(result, sums, known)[0])
     return exact.fit(model, paths, used, known, pilot, compress)
+
+
+def from_frames(model: Model, frames: Frames, known: Mapping[str, float]) -> Estimates:
+    """`from_paths` for many complete replications at once."""
+
+    def pooled(rows: Ints | slice) -> list[Frames]:
+        stacks = (frames.coefficients[k :: frames.paths][rows] for k in range(frames.paths))
+        return [Frames(frames.times, stack, complete=True) for stack in stacks]
+
+    sums, used = Sums.of(model, pooled(slice(None))), np.ones(model.basis.size, bool)
+    result, stands = from_sums(sums, used, known)
+    stands[[row for row, problem in result.problems.items() if problem == NO_NOISE]] = True
+    pilot, is_precise = _pilot(result, sums, known), first_order.is_precise(result, sums, known)
+    is_finite = np.isfinite(list(pilot.values())).all(axis=0)
+    result.problems |= dict.fromkeys(np.flatnonzero(~stands & ~is_finite).tolist(), _OUT_OF_RANGE)
+    for compress in True, False:
+        if (rows := np.flatnonzero(~stands & is_finite & (is_precise == compress))).size:
+            start = {name: column[rows] for name, column in pilot.items()}
+            result.put(rows, exact.fit(model, pooled(rows), used, known, start, compress))
+    return result

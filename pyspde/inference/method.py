@@ -45,6 +45,10 @@ class Method:
         """
         return "path"
 
+    def together(self, design: Design) -> int:
+        """How many replications that need their paths `batch` takes at once, as `Frames`."""
+        return 0
+
     def batch(self, kept: Any) -> Estimates:
         """From `Run.kept`. A row's bits must not depend on the other rows."""
         raise NotImplementedError

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..model import Model
 from ..stencil import Layout
 from ..sums import Windows
-from ..transition import Blocks, stationary_covariance
+from ..transition import Blocks, square_root, stationary_covariance
 from . import schemes
 from .run import PathRun, Replications, Run, SumsRun, TotalsRun
 from .shortcuts import ByTerms, EulerTotals
@@ -23,7 +23,6 @@ from .steppers import (
     KernelStepper,
     Stepper,
     TransformStepper,
-    square_root,
 )
 lazy from .diagonal import DiagonalStepper
 lazy from .strips import StripStepper, strip_layout

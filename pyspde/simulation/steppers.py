@@ -15,7 +15,7 @@ from ..model import Model
 from ..operators import Operator
 from ..stencil import Layout, Stencils
 from ..sums import pair_count
-from ..transition import Blocks, transition
+from ..transition import Blocks, square_root, transition
 from .schemes import Drift, Scheme
 
 
@@ -243,11 +243,3 @@ class DenseStepper(_PythonStepper):
                 now = frame
             path[:, modes] = frames
         return path
-
-
-def square_root(covariance: Floats) -> Floats:
-    """L with L L' = covariance; NaN where an unstable drift has swamped it."""
-    try:
-        return np.linalg.cholesky(covariance).astype(np.float64, copy=False)
-    except np.linalg.LinAlgError:
-        return np.full_like(covariance, math.nan)

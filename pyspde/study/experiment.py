@@ -229,37 +229,43 @@ class _Chunk:
         return run
 
     def finish(self) -> Outcome:
-        count = len(self.outcome.estimate)
+        case, count = self.case, len(self.outcome.estimate)
+        together = case.method.together(case.design)
         with np.errstate(all="ignore"):
             while self.row < count:
-                size = min(self.case.batch, count - self.row)
-                self.by_batch(size)
+                size = min(case.batch, count - self.row)
+                # Totals are not kept by path, so they cannot be pooled.
+                is_pooled = case.keeps == "totals" and case.paths > 1
+                self.by_batch("sums" if is_pooled else case.keeps, self.row, size)
                 self.row += size
             while self.pending:
-                self.by_path(self.pending[0])
-                del self.pending[0]
+                first = self.pending[0]
+                size = sum(row == first + i for i, row in enumerate(self.pending[:together]))
+                if size:
+                    self.by_batch("frames", first, size)
+                else:
+                    self.by_path(first)
+                del self.pending[: size or 1]
         return self.outcome
 
-    def by_batch(self, size: int) -> None:
+    def by_batch(self, kind: Any, first: int, size: int) -> None:
         case, outcome = self.case, self.outcome
-        # Totals are not kept by path, so they cannot be pooled.
-        kind = "sums" if case.keeps == "totals" and case.paths > 1 else case.keeps
-        run = self.simulated(kind, self.row, size)
+        run = self.simulated(kind, first, size)
         failures = {row // case.paths: reason for row, reason in run.failures().items()}
         if len(failures) < size:
             kept = run.kept()
             result = case.method.batch(kept.pooled(case.paths) if case.paths > 1 else kept)
-            rows = slice(self.row, self.row + size)
+            rows = slice(first, first + size)
             outcome.estimate[rows] = result.values - case.random_truth(run, size)
             outcome.stderr[rows] = result.stderr
             again = set() if result.unsettled is None else set(np.flatnonzero(result.unsettled))
-            self.pending += sorted(self.row + int(row) for row in again - failures.keys())
+            self.pending += sorted(first + int(row) for row in again - failures.keys())
             is_sound = result.converged & np.isfinite(result.values).all(axis=1)
             problems = dict.fromkeys(np.flatnonzero(~is_sound).tolist(), NOT_CONVERGED)
             problems |= result.problems
             failures = {row: why for row, why in problems.items() if row not in again} | failures
         for row, reason in failures.items():
-            outcome.fail(self.row + row, reason)
+            outcome.fail(first + row, reason)
 
     def by_path(self, row: int) -> None:
         case = self.case

@@ -10,14 +10,19 @@ CASES = {
     "totals": ({"dt": 1e-4, "scheme": "euler"}, {"method": "ito"}),
     "sums": ({"dt": 1e-5, "initial": "stationary"}, {}),
     "hidden": ({"dt": 1e-5, "modes": (9, 8), "every": 7}, {"known": {"sigma": 1}}),
-    "sums, then the path": ({"dt": 0.008}, {}),
-    "path": ({"dt": 0.3, "scheme": "exact"}, {}),
+    "sums, then frames": ({"dt": 0.008}, {}),
+    "frames": ({"dt": 0.3, "scheme": "exact"}, {}),
+    "frames, pooled and uneven": ({"dt": 0.1, "every": 7, "paths": 2}, {"known": {"sigma": 1}}),
+    "frames, few": ({"dt": 1e-6, "steps": 10}, {"method": "bayes"}),
+    "frames, with gamma": ({"dt": 0.3}, {}),
+    "path": ({"dt": 0.05, "modes": (9, 8)}, {}),
 }
 
 
 def experiment(name):
     simulate, estimate = CASES[name]
-    return Experiment(gyre(), TRUTH, seed=5, simulate={"steps": 900, **simulate}, estimate=estimate)
+    model, truth = (gyre(gamma=None), TRUTH | {"gamma": 1}) if "gamma" in name else (gyre(), TRUTH)
+    return Experiment(model, truth, seed=5, simulate={"steps": 900, **simulate}, estimate=estimate)
 
 
 @pytest.mark.parametrize("name", CASES)
