@@ -1,4 +1,4 @@
-"""Paths of equations with multiplicative noise, which know more than their coefficients say."""
+"""Paths of nonlinear equations and of multiplicative noise, which know more than their values."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,11 @@ def own_points(basis: Basis) -> list[Floats]:
     return [np.linspace(0, length, count + 2)[1:-1] for length, count in sides]
 
 
-class CellPath(Path):
+class SpectralPath(Path):
+    """From `simulate`, whose derivatives are exact: no fit need look for finite differences."""
+
+
+class CellPath(SpectralPath):
     """A field that was simulated on `own_points`, which is where `field` gives it by default."""
 
     def field(self, cells: int | Sequence[int] | None = None) -> xr.DataArray:

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, fields
+from .. import checks
 from ..errors import InputError
 from ..model import Model
 from .fit import Fit
 from .method import Method
 
-_NEED_UNALIASED = ("modified", "energy", "trajectory", "likelihood_ratio")
 _LINEAR = ("diagonal", "coupled")
 _POINTS = (*_LINEAR, "pointwise", "multiplicative", "nonlinear", "unsteady")
 # For each method and each `Model.family` that it applies to, "module:Class" in this package.
@@ -69,10 +68,6 @@ def estimate(
     """
     estimator = make(model, method, known, options)
     with np.errstate(all="ignore"):
-        records = data if isinstance(data, list | tuple) else [data]
-        if method in _NEED_UNALIASED and any(map(fields.is_labelled, records)):
-            # The default refuses a grid whose finer detail would bias the modes.
-            make(model, "likelihood", known, {})(data)
         return estimator(data)
 
 

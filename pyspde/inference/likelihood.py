@@ -16,7 +16,6 @@ from ..transition import SPARSE_BLOCK, Blocks
 from . import exact, first_order
 from .fit import NO_NOISE, Estimates, Fit
 from .method import Method, predicted_by_information
-from .points.aliasing import require_unaliased
 from .records import as_paths, as_sums
 
 _SLOW_BLOCK = 500
@@ -47,13 +46,7 @@ class Likelihood(Method):
         wide = model.on(paths[0].basis)
         used = np.zeros(wide.basis.size, bool)
         used[wide.basis.locate(model.basis)] = True
-        fit = self.as_fit(from_paths(wide, paths, used, self.known))
-        for record in data if isinstance(data, list | tuple) else [data]:
-            require_unaliased(fit, record, self._of_all_modes)
-        return fit
-
-    def _of_all_modes(self, model: Model, path: Path) -> Fit:
-        return self.as_fit(from_paths(model, [path], np.ones(path.basis.size, bool), self.known))
+        return self.as_fit(from_paths(wide, paths, used, self.known))
 
     def keeps(self, design: Design) -> str:
         """Sums where they are likely to do. Replications where they do not are run again."""

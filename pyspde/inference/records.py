@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..model import Model
 from ..path import Frames, Path, step_groups
 from ..sums import Sums
+from .aliasing import require_unaliased
 
 
 def as_paths(model: Model, data: Any, *, widen: bool = False) -> Sequence[Path]:
@@ -27,7 +28,10 @@ def as_paths(model: Model, data: Any, *, widen: bool = False) -> Sequence[Path]:
                 f"Cannot estimate from {type(record).__name__}. Give a Path, or a DataArray with "
                 "coordinates time, x and y; from a Dataset, choose one variable."
             )
-        path = record if isinstance(record, Path) else fields.read_path(record, basis, wanted)
+        path = record
+        if not isinstance(record, Path):
+            path = fields.read_path(record, basis, wanted)
+            require_unaliased(model, record)
         path.basis.locate(basis)
         paths.append(path)
     if not paths or min(map(len, paths)) < 2:

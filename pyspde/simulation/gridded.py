@@ -11,7 +11,7 @@ from .. import checks, noise, profiles
 from .. import initial as initial_states
 from ..arrays import Floats
 from ..errors import InputError, ResolutionWarning
-from ..multiplied import CellPath, PositivePath
+from ..multiplied import CellPath, PositivePath, SpectralPath
 from ..path import Frames, Path
 from ..pseudospectral.drift import Cells, Drift, Extra
 from ..pseudospectral.grid import dealiased
@@ -199,7 +199,7 @@ class GridRun(Replications):
         }
 
     def path(self, row: int) -> Path:
-        plan, kind = self.plan, Path
+        plan, kind = self.plan, SpectralPath
         if self.complete and plan.model.noise:
             kind = PositivePath if plan.is_positive and plan.scheme != "euler" else CellPath
         return kind(self.basis, plan.times(), self.frames[row], complete=self.complete)

@@ -46,6 +46,15 @@ def test_finite_differences_are_recognised():
         assert_recovered(Model(Basis(5, 48, constant=True), own), fields, (0.1, 1, 0.5), 0.5)
 
 
+@pytest.mark.parametrize("modes", [48, 58])
+def test_a_path_cut_from_finite_differences(modes):
+    own = {"diffusivity": terms.laplacian, "rate": terms.pointwise(lambda u: u - u**3)}
+    model = Model(Basis(5, modes, constant=True), own)
+    paths = [as_path(field, model.basis) for field in solvers.allen_cahn(2, 64, 1000, 0.01, 20)]
+    with pytest.warns(pyspde.ResolutionWarning, match="times as fine"):
+        assert_recovered(model, paths, (0.1, 1, 0.5), 0.5)
+
+
 @pytest.mark.filterwarnings("error::pyspde.ResolutionWarning")
 def test_a_spectral_bloom_is_not_taken_for_finite_differences():
     model = models.logistic(Basis((5, 5), (16, 16)), flow=flows.cellular())
@@ -82,4 +91,5 @@ def test_noisy_values_are_allowed_for():
     fit = pyspde.estimate(model, field, measurement_noise=0.02)
     for name, value in {"viscosity": 0.1, "sigma": 1}.items():
         assert abs(fit[name].value - value) < 3.5 * fit[name].stderr < 0.5 * value
-    assert pyspde.estimate(model, field)["viscosity"].value > 0.15
+    with pytest.raises(pyspde.InputError, match="give `measurement_noise`"):
+        pyspde.estimate(model, field)

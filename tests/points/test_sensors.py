@@ -88,6 +88,14 @@ def test_all_parameters_from_scattered_points_with_offsets():
         assert abs(fit[name].value - true) < 3.5 * fit[name].stderr < 0.7 * true
 
 
+def test_the_interval_of_a_noise_that_is_absent_stops_at_zero():
+    model, truth = models.heat(BASIS), {"diffusivity": 1, "sigma": 1}
+    u = pyspde.simulate(model, truth, dt=0.02, steps=200, seed=1, points=3)
+    noise = estimate(model, u, method="sensors")["measurement_noise"]
+    low, high = noise.confidence_interval(0.999)
+    assert low == 0 <= noise.value < high < float(u.std())
+
+
 def test_smoothing_shrinks_a_rich_basis():
     u = pyspde.simulate(MODEL, TRUTH, seed=1, **SENSORS | {"points": 5, "steps": 600})
     rich, x = models.variable_diffusivity(BASIS, shapes=3), np.linspace(0, np.pi, 30)

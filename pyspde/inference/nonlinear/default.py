@@ -17,7 +17,7 @@ from ...pseudospectral.integrator import step_seconds
 from ...sums import Tally
 from ..fit import Estimates, Fit
 from ..method import Method, independent
-from .differences import likelier
+from .differences import likeliest
 from .equations import Equations, Unknowns, sandwich
 from .pilots import least, screened, whitened
 from .reading import layout_of, noise_per_value, read, rows_of
@@ -51,11 +51,13 @@ class Trapezoid(Method):
         self.unknowns = Unknowns(model, known)
 
     def __call__(self, data: Any) -> Fit:
-        layout, records = read(self.model, data)
-        blur = self.blur * noise_per_value(self.model, data)
+        layout, records = read(self.model, data, is_noisy=bool(self.blur))
+        blur, doubt = self.blur * noise_per_value(self.model, data), np.zeros(())
         if self.names and not blur:
-            layout = likelier(layout, self.unknowns, data, records)
-        return self.as_fit(self._fit(layout, [records], blur))
+            layout, doubt = likeliest(layout, self.unknowns, data, records)
+        result = self._fit(layout, [records], blur)
+        result.covariance += doubt
+        return self.as_fit(self.unknowns.reported(result))
 
     def keeps(self, design: Design) -> str:
         """Sums where twins are unlikely to be needed. Replications that need them run again."""
@@ -74,7 +76,7 @@ class Trapezoid(Method):
     def batch(self, kept: Frames | Tally) -> Estimates:
         if isinstance(kept, Frames):
             layout = layout_of(self.model, self.model.basis, kept.complete)
-            return self._fit(layout, rows_of(kept), self.blur)
+            return self.unknowns.reported(self._fit(layout, rows_of(kept), self.blur))
         products = Products.of(kept.pairs[:, None], np.array([kept.length]), np.array([kept.count]))
         result = self._plain(layout_of(self.model, self.model.basis, True), products)
         return self.unknowns.reported(result)
@@ -129,7 +131,7 @@ class Trapezoid(Method):
                 result.converged[row], result.equations = True, int(equations.used.sum())
             except InputError as error:
                 result.problems[row] = str(error)
-        return self.unknowns.reported(result)
+        return result
 
 
 def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats, Floats]:

@@ -10,11 +10,12 @@ from ...basis import AXES, Basis
 from ...errors import InputError
 from ...model import Model
 from ...path import COMPLETE, Frames, Path, describe
+from ..aliasing import require_unaliased
 from ..records import as_paths
 from .series import Layout, Record
 
 
-def _read(model: Model, record: Any) -> Any:
+def _read(model: Model, record: Any, is_noisy: bool) -> Any:
     """A field as a path. Anything else is left for `as_paths` to accept or refuse."""
     if not fields.is_labelled(record):
         return record
@@ -23,11 +24,15 @@ def _read(model: Model, record: Any) -> Any:
     wanted = basis.with_modes(np.maximum(record.shape[1:], basis.modes).tolist())
     path = fields.read_path(record, basis, wanted)
     path.complete |= record.attrs.get(COMPLETE) == describe(path.basis)
+    if not is_noisy:
+        require_unaliased(model, record)
     return path
 
 
-def read(model: Model, data: Any) -> tuple[Layout, list[Record]]:
-    records = [_read(model, r) for r in (data if isinstance(data, list | tuple) else [data])]
+def read(model: Model, data: Any, *, is_noisy: bool = False) -> tuple[Layout, list[Record]]:
+    """Noise of measurement that the fit allows for would look like aliasing."""
+    given = data if isinstance(data, list | tuple) else [data]
+    records = [_read(model, record, is_noisy) for record in given]
     as_paths(model, records)
     modes: Ints = np.min([record.basis.modes for record in records], axis=0)
     if model.noise and model.basis.boundary == "periodic":

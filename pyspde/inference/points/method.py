@@ -13,8 +13,25 @@ from ...design import Design
 from ...errors import InputError
 from ...model import Model
 from ...readings import Readings
-from ..fit import Estimates, Fit, Test
+from ..fit import Estimate, Estimates, Fit, Interval, Test
 from ..method import Method
+
+NOISE = "measurement_noise"
+
+
+class Deviation(Estimate):
+    """The root of a variance, whose estimate is nearly normal even where it may be zero."""
+
+    @classmethod
+    def of(cls, variance: float, error: float) -> Deviation:
+        """Its error is the rise that one error of the variance gives, which is finite at zero."""
+        return cls(math.sqrt(variance), error / (math.sqrt(variance + error) + math.sqrt(variance)))
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
+        """The roots of the variance's interval, cut off at zero."""
+        variance = Estimate(self.value**2, self.stderr * (2 * self.value + self.stderr))
+        ends = variance.confidence_interval(confidence_level)
+        return Interval(*(math.sqrt(max(end, 0)) for end in ends))
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,10 @@ class PointFit(Fit):
 
     notes: tuple[str, ...]
     tests: Mapping[str, Test]
+
+    def __getitem__(self, name: str) -> Estimate:
+        plain = super().__getitem__(name)
+        return Deviation(plain.value, plain.stderr) if name == NOISE else plain
 
     def __repr__(self) -> str:
         tests = (f"{name}: p = {test.pvalue:.2g}" for name, test in self.tests.items())

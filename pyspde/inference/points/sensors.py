@@ -22,10 +22,9 @@ from ...transition import transition
 from ..fit import NO_NOISE
 from ..robust import Problem, find_maximum
 from ..state_space import Series, System, View, innovations
-from .method import Answer, PointMethod, each, only
+from .method import NOISE, Answer, Deviation, PointMethod, each, only
 from .scaling import widening
 
-NOISE = "measurement_noise"
 LEAST_FRAMES, MOST_SENSORS, MOST_MODES = 32, 300, 400
 # A mode beyond the state keeps exp(-this) of itself over a step.
 _FORGOTTEN = 6
@@ -288,12 +287,9 @@ class _Fitter:
         factor, notes = self._widening(self._whiten(found.tried.point)[0][:, 0], seen)
         estimates, slopes = found.point.copy(), np.ones(len(found.point))
         if NOISE in method.names:
-            # The search is for the variance, whose error stays finite at zero.
-            variance, error = estimates[-1], math.sqrt(found.covariance[-1, -1])
-            estimates[-1], slopes[-1] = (
-                math.sqrt(variance),
-                0.5 / math.sqrt(max(variance, error / 2)),
-            )
+            error = math.sqrt(factor * found.covariance[-1, -1])
+            root = Deviation.of(estimates[-1], error)
+            estimates[-1], slopes[-1] = root.value, root.stderr / error
         covariance = factor * found.covariance * np.outer(slopes, slopes)
         notes = [*self.notes, *notes]
         return Answer(estimates, covariance, found.log_likelihood, found.converged, notes)
