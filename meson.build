@@ -56,6 +56,7 @@ sources = interface + files(
   'fortran/sums.f90',
   'fortran/tape.f90',
   'fortran/transform.f90',
+  'fortran/transition.f90',
   'fortran/variations.f90',
 )
 

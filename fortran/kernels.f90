@@ -8,7 +8,7 @@ module kernels
    private
    public :: fold_modes, transform_classes, sum_increments
    public :: sum_trajectory, sum_windows, exact_step, varying_steps, first_order
-   public :: advance_strips, advance_by_terms
+   public :: short_transitions, advance_strips, advance_by_terms
    public :: sizes, seed, words, normals, advection, advance, advance_diagonal, &
              advance_euler_totals, sum_frames, sum_series
    public :: drift_of_rows, transform_rows, weigh_rows, integrate
@@ -372,6 +372,31 @@ contains
          end do
       end do
    end subroutine first_order
+
+   !> `sum_powers` for matrices with one pattern: each one's exponential, and what it makes of
+   !> `noise`. Both results start at zero.
+   subroutine short_transitions(starts, columns, entries, shifts, noise, propagators, covariances, &
+                                work, n1, ne, count, n)
+      use spde_transition, only: sum_powers
+      integer(int64), intent(in) :: n1, ne, count, n, starts(n1), columns(ne)
+      real(real64), intent(in) :: entries(ne, count), shifts(count), noise(n, n)
+      real(real64), intent(inout) :: propagators(n, n, count), covariances(n, n, count)
+      real(real64), intent(inout) :: work(n, n, 2)
+      !f2py threadsafe
+      integer(int64) :: which, i
+
+      do which = 1, count
+         work(:, :, 1) = 0
+         do i = 1, n
+            work(i, i, 1) = 1
+         end do
+         call sum_powers(n, starts, columns, entries(:, which), shifts(which), .false., &
+                         work(:, :, 1), work(:, :, 2), propagators(:, :, which))
+         work(:, :, 1) = noise
+         call sum_powers(n, starts, columns, entries(:, which), shifts(which), .true., &
+                         work(:, :, 1), work(:, :, 2), covariances(:, :, which))
+      end do
+   end subroutine short_transitions
 
    subroutine sum_series(series, sums, n, steps, count, pairs)
       use spde_sums, only: add_series

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import operators
 from .arrays import Floats, Ints
-from .transition import Transition, series_lengths, series_weights
+from .transition import Transition, series_weights
 
 _SHORT_STEP = 2.0
 
@@ -64,7 +64,7 @@ def transition(
     (width, height), rate = variances.shape, operators.norm(along_x) + operators.norm(along_y)
     doublings = math.ceil(math.log2(max(step * rate / _SHORT_STEP, 1)))
     short = math.ldexp(step, -doublings)
-    weights = series_weights(*series_lengths(short * rate, short * rate))
+    weights = series_weights(short * rate, 0, short * rate)
     # The quadrature's weights go into one factor alone.
     x, y = _at_nodes(short * along_x, weights), _at_nodes(short * along_y, weights / weights[:, :1])
     pairs = np.tensordot(short * variances.T @ _squares(x[:-1]), _squares(y[:-1]), ([0, 1], [0, 1]))

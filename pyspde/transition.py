@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 lazy from scipy.linalg import block_diag
 
 from . import operators
+from ._kernels import kernels
 from .arrays import Floats, Ints
 from .errors import InputError
 from .model import Model
@@ -29,8 +30,10 @@ _SMALLEST_BLOCK = 64
 SPARSE_BLOCK = 128
 # Matrices with more rows than this are banded enough to be worked in panels of so many.
 _BANDED, _PANEL = 600, 128
-# The longest |G| dt that goes by series. In a banded matrix, long series widen the band.
-_SHORT_STEP, _SHORT_BANDED_STEP = 4.0, 2.5
+# The longest |G| dt that goes by series.
+_SHORT_STEP = 4.0
+# With fewer entries in a row than this, a matrix of any size counts as sparse.
+_FULL_ROW = 10
 _ROUNDING, _NEGLIGIBLE = 1e-16, 1e-14
 
 
@@ -202,101 +205,104 @@ def _gauss_rule(count: int) -> tuple[Floats, Floats]:
     return np.append((nodes + 1) / 2, 1), np.sqrt(np.append(weights / 2, 1))
 
 
-# The largest sizes that each order of series, and each number of Gauss's nodes, can take. The
-# second come from the usual remainder of that rule, for exp(2 size s).
-_ORDERS = [(_ROUNDING * math.factorial(n + 1)) ** (1 / (n + 1)) for n in range(1, 60)]
-_NODES = [
-    (1e-13 * math.comb(2 * n, n) ** 2 * math.factorial(2 * n + 1)) ** (0.5 / n) / 2
-    for n in range(1, 30)
-]
-
-
-def series_lengths(size: ArrayLike, shifted_size: ArrayLike) -> tuple[Any, Any]:
-    """The order and the number of nodes, for a matrix M of this norm, and M - shift of that."""
-    return np.searchsorted(_ORDERS, shifted_size) + 1, np.searchsorted(_NODES, size) + 1
-
-
-def series_weights(order: int, count: int, shift: ArrayLike = 0) -> Floats:
+def series_weights(size: float, shift: float, shifted_size: float) -> Floats:
     """(node, power): exp(M s) at Gauss nodes and at s = 1, in powers of M - shift."""
+    order, count = 1, 1
+    while shifted_size ** (order + 1) > _ROUNDING * math.factorial(order + 1):
+        order += 1
+    # The usual remainder of Gauss's rule, for exp(2 size s).
+    while (2 * size) ** (2 * count) > 1e-13 * math.comb(2 * count, count) ** 2 * math.factorial(
+        2 * count + 1
+    ):
+        count += 1
     nodes, roots = _gauss_rule(count)
     terms = np.cumprod(nodes[:, None] / np.arange(1, order + 1), axis=1)
-    factors = roots * np.exp(np.multiply.outer(shift, nodes))
-    return np.asarray(np.column_stack([nodes**0, terms]) * factors[..., None])
+    return np.asarray(np.column_stack([nodes**0, terms]) * (roots * np.exp(shift * nodes))[:, None])
 
 
-def _short(shifted: Operator, weights: Floats, forcing: Floats) -> tuple[Floats, Floats]:
-    """exp(M) F, and the integral over [0, 1] of exp(M s) F F' exp(M' s)."""
-    size, (*stack, _, terms) = len(forcing), weights.shape
-    moved, covariance = np.zeros((*stack, *forcing.shape)), np.zeros((*stack, size, size))
-    is_banded = size > _BANDED and sparse.issparse(shifted)
-    links = abs(shifted) if is_banded else None
-    # A narrow panel keeps all its powers in cache.
-    width = _PANEL if size > _BANDED else 64
-    for start in range(0, forcing.shape[1], width):
-        panel = forcing[:, start : start + width]
-        rows, part = slice(0, size), shifted
-        if links is not None:
-            reached = term = abs(panel).max(axis=1)
-            for weight in weights[-1, 1:] / weights[-1, 0]:
-                term = links @ term
-                reached = np.maximum(reached, weight * term)
-            rows = _span(reached > _NEGLIGIBLE * abs(panel).max())
-            part = shifted[rows, rows]
-        powers = np.empty((terms, *stack, *panel[rows].shape))
-        powers[0] = panel[rows]
-        for power in range(1, terms):
-            powers[power] = part @ powers[power - 1]
+def _by_quadrature(shifted: Floats, shift: float, forcing: Floats) -> tuple[Floats, Floats]:
+    """For a full matrix M = shifted + shift: exp(M) F, and the integral of its square up to 1."""
+    size = operators.norm(shifted)
+    weights = series_weights(size + abs(shift), shift, size)
+    moved, covariance = np.zeros_like(forcing), np.zeros_like(shifted)
+    for start in range(0, forcing.shape[1], _PANEL):
+        panel = forcing[:, start : start + _PANEL]
+        powers = np.empty((weights.shape[1], *panel.shape))
+        powers[0] = panel
+        for power in range(1, len(powers)):
+            np.matmul(shifted, powers[power - 1], out=powers[power])
         # (row, node, column), so that the factors of all nodes lie side by side.
-        factors = weights[..., None, :, :] @ np.moveaxis(powers, 0, -2)
-        moved[..., rows, start : start + width] = factors[..., -1, :]
-        joined = factors.reshape(*factors.shape[:-2], weights.shape[-2] * panel.shape[1])
-        joined = joined[..., : -panel.shape[1]]
-        covariance[..., rows, rows] += joined @ joined.mT
+        factors = weights @ powers.swapaxes(0, 1)
+        moved[:, start : start + _PANEL] = factors[:, -1]
+        joined = factors.reshape(len(factors), -1)[:, : -panel.shape[1]]
+        covariance += joined @ joined.T
     return moved, covariance
 
 
-def _doubled(
-    shifted: Operator, weights: Floats, short: float, doublings: int, forcing: Floats | None
-) -> Transition:
-    propagator, covariance = _short(short * shifted, weights, np.eye(shifted.shape[-1]))
-    if forcing is not None:
-        covariance = _short(short * shifted, weights, forcing)[1]
-    covariance *= short
-    result = Transition(propagator, covariance).pruned()
-    # An unstable drift overflows, which callers see in the result.
-    with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(doublings):
-            if result.propagator.any():
-                result = result.then(result)
-    return result
+def _by_series(
+    starts: Ints, columns: Ints, entries: Floats, shifts: Floats, noise: Floats
+) -> Floats:
+    """The propagators and covariances of CSR matrices that each have a row of `entries`."""
+    results = np.zeros((2, len(entries), *noise.shape))
+    # f2py takes no empty input array, hence the last entry.
+    columns, padded = np.append(columns, 0), np.column_stack([entries, shifts])
+    work = np.empty((2, *noise.shape))
+    kernels.short_transitions(
+        starts, columns, padded.T, shifts, noise.T, results[0].T, results[1].T, work.T
+    )
+    return results
+
+
+def _short(shifted: Operator, shifts: Floats, forcing: Floats | None) -> Floats:
+    """The propagators and covariances over a step of 1: of one sparse matrix, or of a stack."""
+    size = shifted.shape[-1]
+    noise = np.eye(size) if forcing is None else forcing @ forcing.T
+    if sparse.issparse(shifted):
+        return _by_series(shifted.indptr, shifted.indices, shifted.data[None], shifts, noise)
+    results = np.empty((2, *shifted.shape))
+    is_full = np.count_nonzero(shifted, axis=(1, 2)) > size * max(size / 8, _FULL_ROW)
+    for row in np.flatnonzero(is_full):
+        results[:, row] = _by_quadrature(shifted[row], shifts[row], np.eye(size))
+        if forcing is not None:
+            results[1, row] = _by_quadrature(shifted[row], shifts[row], forcing)[1]
+    if (rest := shifted[~is_full]).size:
+        used = rest.any(axis=0)
+        pattern = np.append(0, used.sum(axis=1).cumsum()), np.nonzero(used)[1]
+        results[:, ~is_full] = _by_series(*pattern, rest[:, used], shifts[~is_full], noise)
+    return results
 
 
 def transition(drift: Operator, step: float, forcing: Floats | None = None) -> Transition:
     """For a drift matrix G. The forcing F is the identity unless given."""
     size, is_sparse = drift.shape[-1], sparse.issparse(drift)
-    diagonal = drift.diagonal() if is_sparse else np.linalg.diagonal(drift)
+    stack = drift if is_sparse else np.array(drift, ndmin=3, copy=None)
+    diagonals = drift.diagonal()[None] if is_sparse else np.linalg.diagonal(stack)
     # Centring the diagonal halves the series' argument where diffusion dominates.
-    shift = (diagonal.min(-1) + diagonal.max(-1)) / 2
-    unit = sparse.eye_array(size, format="csr") if is_sparse else np.eye(size)
-    shifted = drift - (shift * unit if is_sparse else np.multiply.outer(shift, unit))
-    rate, shifted_rate = (np.nan_to_num(operators.norm_bounds(m)) for m in (drift, shifted))
-    longest = _SHORT_BANDED_STEP if size > _BANDED else _SHORT_STEP
-    ratio = np.clip(step * np.maximum(rate, 1.6 * shifted_rate) / longest, 1, 1e300)
-    doublings = np.ceil(np.log2(ratio)).astype(int)
-    short = np.ldexp(step, -doublings)
-    order, count = series_lengths(short * rate, short * shifted_rate)
-    if drift.ndim == 2:
-        weights = series_weights(order, count, short * shift)
-        return _doubled(shifted, weights, short, int(doublings), forcing)
-    # Matrices go together if they take the same series, so the lengths are rounded up.
-    kinds = np.column_stack([doublings, order + -order % 3, count + count % 2]).tolist()
-    result = Transition(np.empty(drift.shape), np.empty(drift.shape))
-    for kind in set(map(tuple, kinds)):
-        rows = [row for row, own in enumerate(kinds) if tuple(own) == kind]
-        weights = series_weights(kind[1], kind[2], (short * shift)[rows])
-        part = _doubled(shifted[rows], weights, short[rows[0]], kind[0], forcing)
-        result.propagator[rows], result.covariance[rows] = part.propagator, part.covariance
-    return result
+    shifts = (diagonals.min(-1) + diagonals.max(-1)) / 2
+    if is_sparse:
+        shifted = sparse.csr_array(drift - sparse.diags_array(np.repeat(shifts, size)))
+    else:
+        shifted = stack - np.multiply.outer(shifts, np.eye(size))
+    shifted_rates = operators.norm_bounds(shifted)
+    rates = np.nan_to_num(np.maximum(shifted_rates + abs(shifts), 1.6 * shifted_rates))
+    doublings = np.ceil(np.log2(np.clip(step * rates / _SHORT_STEP, 1, 1e300))).astype(int)
+    short = np.ldexp(step, -doublings)[:, None, None]
+    shifted = shifted * (short.item() if is_sparse else short)
+    propagators, covariances = _short(shifted, short.ravel() * shifts, forcing)
+    covariances *= short
+    Transition(propagators, covariances).pruned()
+    # An unstable drift overflows, which callers see in the result.
+    with np.errstate(over="ignore", invalid="ignore"):
+        for done in range(doublings.max()):
+            rows: Any = np.flatnonzero((doublings > done) & propagators.any(axis=(1, 2)))
+            if not rows.size:
+                break
+            # One large matrix goes by its band.
+            rows = rows if size < _BANDED else 0
+            half = Transition(propagators[rows], covariances[rows])
+            propagators[rows], covariances[rows] = vars(half.then(half)).values()
+    rows = 0 if drift.ndim == 2 else slice(None)
+    return Transition(propagators[rows], covariances[rows])
 
 
 def stationary_covariance(drift: Operator) -> Floats:
