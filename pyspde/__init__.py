@@ -3,13 +3,13 @@
 from pkgutil import extend_path
 lazy from importlib.metadata import version
 
-lazy from . import flows, initial, models, plots, profiles, terms, theory
+lazy from . import flows, initial, models, observations, plots, profiles, study, terms, theory
 lazy from .arrival import forecast_arrival
 lazy from .basis import Basis
 lazy from .errors import InputError, NumericalError, ResolutionWarning
 lazy from .inference import estimate
 lazy from .inference.fit import Fit
-lazy from .measured import FieldFit, fill, fit, forecast, load_fit
+lazy from .measured import FieldFit, SensorFit, fill, fit, forecast, load_fit
 lazy from .model import Model
 lazy from .path import Path
 lazy from .simulation import brownian_motion, simulate, simulate_sums
@@ -28,6 +28,7 @@ __all__ = [
     "NumericalError",
     "Path",
     "ResolutionWarning",
+    "SensorFit",
     "Study",
     "Sums",
     "brownian_motion",
@@ -40,10 +41,12 @@ __all__ = [
     "initial",
     "load_fit",
     "models",
+    "observations",
     "plots",
     "profiles",
     "simulate",
     "simulate_sums",
+    "study",
     "terms",
     "theory",
 ]

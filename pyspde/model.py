@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,6 @@ from .operators import Operator
 from .terms import FieldTerm, Noise
 
 type Term = Callable[[Basis], Floats | Operator | FieldTerm]
-T = TypeVar("T")
 # Amplitudes further apart than exp(this) would overflow once squared and multiplied.
 _WIDEST_LOG_AMPLITUDE = 150
 
@@ -122,7 +121,7 @@ class Model:
             return "unsteady" if is_flow and all(is_flow) else "nonlinear"
         return "coupled" if self.couplings else "diagonal"
 
-    def derived(self, make: Callable[[Model], T]) -> T:
+    def derived[T](self, make: Callable[[Model], T]) -> T:
         """make(model), which is worked out once."""
         if make not in self._derived:
             self._derived[make] = make(self)

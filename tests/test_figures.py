@@ -56,6 +56,8 @@ def test_command_writes_the_named_figures_or_all(names, tmp_path):
     assert sorted(result.stdout.splitlines()) == list(map(str, files))
     assert [file.stem for file in files] == sorted(names or FIGURES)
     assert all(np.asarray(Image.open(file).convert("L")).std() > 10 for file in files)
+    again = CliRunner().invoke(main, ["figures", *names, "--out", str(tmp_path / "new")])
+    assert "--overwrite" in again.stderr
 
 
 def test_command_lists_its_names_and_refuses_others_before_any_work(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pyspde.cli.info import info
-from pyspde.cli.measured import fit, forecast
+from pyspde.cli.measured import fill, fit, forecast
 from pyspde.cli.pictures import figures, report
 from pyspde.cli.study import merge, plan, run, simulate, summary
 from pyspde.errors import InputError, NumericalError
@@ -36,7 +36,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[run, plan, summary, report, merge, simulate, fit, forecast, figures, info],
+    commands=[run, plan, summary, report, merge, simulate, fit, forecast, fill, figures, info],
 )
 @click.version_option(package_name="pyspde-inference", prog_name="pyspde")
 @click.help_option("-h", "--help")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pyspde.cli.study import PATH
+from pyspde.cli.options import PATH, overwrite_option
 lazy from pyspde.figures import write as write_figures
 lazy from pyspde.measured import load_fit
 lazy from pyspde.report import write, write_fit
@@ -22,22 +22,26 @@ lazy from pyspde.report import write, write_fit
     multiple=True,
     help="Draw this case's distributions, from 0. May be repeated. Default: up to 16 cases.",
 )
-def report(folder: Path, out: Path | None, cases: tuple[int, ...]) -> None:
+@overwrite_option
+def report(folder: Path, out: Path | None, cases: tuple[int, ...], overwrite: bool) -> None:
     """Write the tables and figures of a study or a saved fit as one self-contained HTML page."""
     if folder.is_file():
-        click.echo(write_fit(load_fit(folder), out or folder.with_suffix(".html"), overwrite=True))
+        click.echo(
+            write_fit(load_fit(folder), out or folder.with_suffix(".html"), overwrite=overwrite)
+        )
     else:
-        click.echo(write(folder, out, cases=cases or None))
+        click.echo(write(folder, out, cases=cases or None, overwrite=overwrite))
 
 
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder for the pictures.")
-def figures(names: tuple[str, ...], out: Path) -> None:
+@overwrite_option
+def figures(names: tuple[str, ...], out: Path, overwrite: bool) -> None:
     """Reproduce the figures of the slides: those named, or all.
 
     The slides are by Díaz-Infante et al. (2026). The names are noise, sparsity, experiment1,
     experiment2, animation, experiment3, information and convergence.
     """
-    for path in write_figures(names, out):
+    for path in write_figures(names, out, overwrite=overwrite):
         click.echo(path)

@@ -1,14 +1,11 @@
 """The options of every command that reads a measured field."""
 
-import functools
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from pyspde.errors import InputError
-lazy from pyspde.observations import Record, open_record
+from pyspde.cli.options import assignments, commas
 
 _AXIS = "dimension, coordinate or column, or its axis number from 0."
 _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -16,11 +13,6 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "x": ("N", f"The x {_AXIS}", {}),
     "y": ("N", f"The y {_AXIS}", {}),
     "time": ("N", f"The time {_AXIS}", {}),
-    "select": (
-        "NAME=VALUE",
-        "One value of another dimension. May be repeated.",
-        {"multiple": True},
-    ),
     "box": ("X0 X1 Y0 Y1", "The region, in the file's coordinates.", {"type": float, "nargs": 4}),
     "period": ("FIRST LAST", "The dates or times to keep, both included.", {"nargs": 2}),
     "frames": ("START STOP", "Keep frames START to STOP - 1, from 0.", {"type": int, "nargs": 2}),
@@ -32,7 +24,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "dy": ("SIZE", "The cell size along y, in place of positions.", {"type": float}),
     "space_units": ("U", "The units of positions, such as km or degrees.", {}),
     "dt": ("STEP", "The time step, in place of the file's times.", {"type": float}),
-    "times": ("T0,T1,...", "A number or date for each frame.", {}),
+    "times": ("T0,T1,...", "A number or date for each frame.", commas(str)),
     "time_units": ("U", "Such as days, or 'days since 2008-01-01'.", {}),
     "calendar": ("C", "A CF calendar, such as noleap.", {}),
     "date_format": ("F", "How dates are written, such as %d/%m/%Y.", {}),
@@ -41,34 +33,8 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the reading options. The command gets them as one argument, `reading`."""
-
-    @functools.wraps(command)
-    def gathered(**arguments: Any) -> Any:
-        reading = {name: arguments.pop(name) for name in _OPTIONS}
-        return command(reading=reading, **arguments)
-
+def reading_options[Command: Callable[..., Any]](command: Command) -> Command:
     for name, (metavar, text, settings) in reversed(_OPTIONS.items()):
-        click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=text, **settings)(
-            gathered
-        )
-    return gathered
-
-
-def pairs(option: str, texts: Sequence[str]) -> dict[str, str]:
-    if not all("=" in text for text in texts):
-        raise InputError(f"{option} takes a name and a value. Write it as {option} NAME=VALUE.")
-    return {name.strip(): value for name, value in (text.split("=", 1) for text in texts)}
-
-
-def parsed(reading: dict[str, Any]) -> dict[str, Any]:
-    """As keywords of `open_record`."""
-    return reading | {
-        "select": pairs("--select", reading["select"]),
-        "times": reading["times"] and reading["times"].split(","),
-    }
-
-
-def record_from(file: Path, reading: dict[str, Any]) -> Record:
-    return open_record(file, **parsed(reading))
+        click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=text, **settings)(command)
+    select = assignments("depth=0", "One value of another dimension.", str)
+    return click.option("--select", **select)(command)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import click
 
-from pyspde.cli.table import table
+from pyspde.cli.options import PATH, assignments, overwrite_option
 from pyspde.errors import InputError
 from pyspde.progress import note
 from pyspde.study import mpi
+from pyspde.text import table
 lazy import pyspde
 lazy import pyspde.study
 lazy from pyspde.study import Results, Study, files, load, netcdf
@@ -20,7 +21,6 @@ lazy from pyspde.study.plan import predict, requirements
 lazy from pyspde.study.results import memory_needed
 lazy from pyspde.study.run import run as run_study
 
-PATH = click.Path(path_type=Path)
 MOST_REASONS_SHOWN = 5
 
 study_file = click.argument("study_file", metavar="STUDY.toml", type=PATH)
@@ -35,7 +35,9 @@ replications_option = click.option(
 @click.option("--threads", type=int, help="For each rank. Default: all cores, or 1 under MPI.")
 @replications_option
 @click.option("--shard", metavar="I/N", help="Run part I of N, from 0, for `pyspde merge` to join.")
-@click.option("--timing", type=PATH, metavar="FILE.json", help="Write where the time went.")
+@click.option(
+    "--timing", type=PATH, metavar="FILE.json", help="A new file, for where the time went."
+)
 def run(
     study_file: Path,
     out: Path,
@@ -54,6 +56,8 @@ def run(
         signal.signal(number, signal.SIG_IGN)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Or BLAS starts a thread a core, on each rank.
     mpi.abort_on_uncaught_errors()
+    if timing and (timing.suffix != ".json" or timing.exists()):
+        raise InputError(f"Cannot write the timing to {timing}. Name a new .json file.")
     results = run_study(
         lambda: Study.from_toml(study_file, replications=replications),
         out,
@@ -79,15 +83,13 @@ def run(
 @replications_option
 @click.option(
     "--precision",
-    multiple=True,
-    metavar="NAME=SD",
-    help="Find the modes and steps that give this standard error. May be repeated.",
+    **assignments("advection=0.01", "Find the modes and steps that give this standard error."),
 )
-def plan(study_file: Path, replications: int | None, precision: tuple[str, ...]) -> None:
+def plan(study_file: Path, replications: int | None, precision: dict[str, float]) -> None:
     """Predict standard errors, core-hours and memory without simulating."""
     study = Study.from_toml(study_file, replications=replications)
     if precision:
-        click.echo(table(requirements(study, dict(map(_parse_precision, precision)))))
+        click.echo(table(requirements(study, precision)))
         return
     click.echo(table(predict(study)))
     count = study.manifest.replications
@@ -121,7 +123,7 @@ def merge(folder: Path, others: tuple[Path, ...]) -> None:
 @click.option("--out", required=True, type=PATH, metavar="FILE.nc", help="The file to write.")
 @click.option("--case", default=0, help="The case of the sweep, from 0.")
 @click.option("--replication", default=0, help="The replication, from 0.")
-@click.option("--overwrite", is_flag=True, help="Replace FILE.nc if it exists.")
+@overwrite_option
 def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite: bool) -> None:
     """Write one path of a study as a field: the one that `pyspde run` estimates from."""
     study = Study.from_toml(study_file)
@@ -154,11 +156,3 @@ def _parse_shard(text: str) -> tuple[int, int]:
     if not (number.isdecimal() and total.isdecimal()):
         raise InputError(f"--shard is {text!r}. Write it as I/N, such as 0/4.")
     return int(number), int(total)
-
-
-def _parse_precision(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip(), float(value)
-    except ValueError:
-        raise InputError(f"--precision is {text!r}. Write it as in advection=0.01.") from None

@@ -23,14 +23,16 @@ FIGURES: dict[str, Callable[[], Figure | Animation]] = {
 _DPI = 110
 
 
-def write(names: Sequence[str], folder: Path) -> Iterator[Path]:
+def write(names: Sequence[str], folder: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Write the named figures, or all if none is named, and yield each file as it is done."""
     names = [checks.choice("figure", name, FIGURES) for name in names or FIGURES]
     with files.accessing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for name in names:
+    paths = [folder / f"{name}.{'gif' if name == 'animation' else 'png'}" for name in names]
+    for path in paths:
+        files.new(path, overwrite=overwrite)
+    for name, path in zip(names, paths, strict=True):
         picture = FIGURES[name]()
-        path = folder / f"{name}.{'png' if isinstance(picture, Figure) else 'gif'}"
         with files.accessing(path):
             if isinstance(picture, Figure):
                 picture.savefig(path, dpi=_DPI)

@@ -1,9 +1,9 @@
-"""`fit`: from a record to estimates, with the checks that say how far to trust them."""
+"""From a record to estimates, with the checks that say how far to trust them."""
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import fields, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from pyspde.cores import thread_count
 from pyspde.errors import InputError
 from pyspde.flows import Flow
 from pyspde.inference.state_space import Series, innovations
-from pyspde.observations import Options, Record, open_record, read_current
+from pyspde.observations import read_current
+from pyspde.observations.record import opened
 from pyspde.observations.units import YEAR
 from pyspde.progress import Progress
 from pyspde.study.resources import one_blas_thread
@@ -27,7 +28,6 @@ from .settings import Settings
 from .solution import Solution
 from .truncation import Truncation, choose, outside_squares
 
-READING = tuple(option.name for option in fields(Options))
 # Measurement noise that was not asked for is fitted if it is so many standard errors above 0.
 _EVIDENT = 3
 
@@ -43,35 +43,20 @@ def workers(threads: int | None) -> Iterator[Executor]:
             pool.shutdown(cancel_futures=True)
 
 
-def fit(
-    source: Any,
-    *,
-    current: Any = None,
-    current_options: Mapping[str, Any] | None = None,
-    threads: int | None = None,
-    **options: Any,
+def fit_field(
+    data: Any, settings: Settings, reading: Mapping[str, Any], current: Any, threads: int | None
 ) -> FieldFit:
-    """Fit the advection-diffusion equation to a file, an xarray object, an array or a Record.
-
-    The keywords are the fields of `Settings` and, unless `source` is a Record, those of
-    `open_record`. `current` is a Flow, or a source for `read_current` with `current_options`.
-    """
-    settings = Settings.of(options, others=READING)
-    reading = {name: value for name, value in options.items() if name in READING}
-    with ExitStack() as stack:
-        pool = stack.enter_context(workers(threads))
-        if not isinstance(source, Record):
-            source = stack.enter_context(open_record(source, **reading))
-        elif reading:
-            raise InputError(
-                f"The record is already open. Give {', '.join(reading)} to open_record."
-            )
-        notes = list(source.notes)
+    about_current = dict(current) if isinstance(current, dict) else {"file": current}
+    if (current := about_current.pop("file", None)) is None and about_current:
+        keys = ", ".join(map(str, about_current))
+        raise InputError(f"{keys} describe a current. Give its file with --current.")
+    with workers(threads) as pool, opened(data, reading) as record:
+        notes = list(record.notes)
         if current is not None and not isinstance(current, Flow):
-            current, remarks = read_current(current, source, **(current_options or {}))
+            current, remarks = read_current(current, record, **about_current)
             notes += remarks
-        training = _training(len(source.times), settings)
-        reduced, projections, modes = reduce(source, settings, training)
+        training = _training(len(record.times), settings)
+        reduced, projections, modes = reduce(record, settings, training)
         truncation, (series, *blind), remarks = choose(
             reduced.places, projections, reduced.even_times, modes, settings, pool
         )

@@ -11,7 +11,8 @@ from scipy.special import ndtr, ndtri
 from pyspde import checks
 from pyspde.arrays import Floats
 from pyspde.errors import InputError, NumericalError
-from pyspde.observations import Record, open_record
+from pyspde.observations import Record
+from pyspde.observations.record import opened
 
 from .equation import MONTH
 from .fitting import workers
@@ -82,10 +83,15 @@ def fill(
     A fit holds no measurements, so all values are the model's. Give the fitted `data` again, as
     to `fit`, to keep the measured ones.
     """
+    if reading and data is None:
+        raise InputError(f"{', '.join(reading)} describe the data. Give those with --data.")
     fit = _usable(fit)
     reduced, times = fit.reduced, fit.reduced.times
     levels = _Levels(quantiles, thresholds, len(times) * reduced.places.size)
-    measured = None if data is None else _measurements(reduced, data, reading)
+    measured = None
+    if data is not None:
+        with opened(data, reading) as record:
+            measured = _measurements(reduced, record)
     with workers(threads) as pool:
         predictor = Predictor(fit, np.arange(len(times)), pool)
         mean, variance = predictor.moments(predictor.within)
@@ -108,10 +114,7 @@ def _usable(fit: FieldFit | str | os.PathLike[str]) -> FieldFit:
     return fit
 
 
-def _measurements(reduced: Reduced, data: Any, reading: dict[str, Any]) -> Floats:
-    if not isinstance(data, Record):
-        with open_record(data, **reading) as record:
-            return _measurements(reduced, record, {})
+def _measurements(reduced: Reduced, data: Record) -> Floats:
     if not (
         np.array_equal(data.times, reduced.times)
         and data.clock == reduced.clock

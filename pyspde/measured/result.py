@@ -14,13 +14,12 @@ from pyspde.inference.fit import Fit
 
 from . import verdicts
 from .current import Current
+from .export import as_dict
 from .reduction import Reduced
 from .settings import Settings
 from .truncation import Truncation
 lazy from .storage import save_fit
 lazy from .summary import as_text
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -123,24 +122,18 @@ class FieldFit(Fit):
         return [*lines, *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `pyspde fit --json` prints. A number that is not finite is None."""
-
-        def table(part: Uncertain, names: Sequence[str], units: Sequence[str]) -> dict[str, Any]:
-            return {
-                name: {"value": part.values[name], "stderr": part.stderr(name), "units": unit}
-                for name, unit in zip(names, units, strict=True)
-            }
-
-        mean_units = self.units("damping"), self.units("mean_sigma")
-        result = {
-            "format_version": FORMAT_VERSION,
-            "parameters": table(self.field, list(self), [self.units(name) for name in self]),
-            "domain_mean": self.domain_mean
-            and table(self.domain_mean, ("damping", "sigma"), mean_units),
-            "converged": self.converged,
-            "on_bound": self.on_bound,
-            "log_likelihood": self.log_likelihood,
-            "aic": self.aic,
+        """What `pyspde fit --json` prints."""
+        mean, units = self.domain_mean, {"damping": "damping", "sigma": "mean_sigma"}
+        more = {
+            "domain_mean": mean
+            and {
+                name: {
+                    "value": value,
+                    "stderr": mean.stderr(name),
+                    "units": self.units(units[name]),
+                }
+                for name, value in mean.values.items()
+            },
             "modes": self.truncation.modes,
             "frames": len(self.reduced.times),
             "lengths": self.reduced.places.lengths,
@@ -150,7 +143,7 @@ class FieldFit(Fit):
             "verdicts": self.verdicts,
             "notes": self.description,
         }
-        return dict(_finite(result))
+        return as_dict(self, self.units, more)
 
     def save(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """For `pyspde.load_fit` and `pyspde forecast`."""
@@ -158,11 +151,3 @@ class FieldFit(Fit):
 
     def __repr__(self) -> str:
         return as_text(self)
-
-
-def _finite(item: Any) -> Any:
-    if isinstance(item, Mapping):
-        return {key: _finite(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_finite(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item

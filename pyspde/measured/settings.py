@@ -1,20 +1,33 @@
 """What a user may choose about a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from pyspde import checks
 from pyspde.errors import InputError
+from pyspde.observations.options import READING
 from pyspde.study.settings import Table, arguments, plain
 
 MOST_MODES = 1600
 REMOVABLE = ("auto", "none", "mean", "seasonal", "trend")
 
 
+class _Keywords:
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """None stands for the default. The reading options are left to their reader."""
+        given = {k: plain(v) for k, v in keywords.items() if v is not None and k not in READING}
+        if cls is SensorSettings and (foreign := [key for key in given if key in _FIELDS_ONLY]):
+            raise InputError(
+                f"--{foreign[0].replace('_', '-')} applies to fields, not to sensors. Drop it."
+            )
+        return cls(**arguments(cls, given, others=READING))
+
+
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The keywords of `fit` beside the reading options, and the keys of a model file."""
+class Settings(_Keywords):
+    """For a field: the keywords of `fit`, and the keys of a model file."""
 
     modes: Any = None
     """How many along x and y. By default about 110 in all, in the shape of the box."""
@@ -40,12 +53,6 @@ class Settings:
     checks: bool = True
     """Refit with other modes and frames, and test forecasts."""
 
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any], others: tuple[str, ...] = ()) -> Self:
-        """None stands for the default. `others` are keys that belong elsewhere."""
-        given = {key: value for key, value in plain(keywords).items() if value is not None}
-        return cls(**arguments(cls, given, others=others))
-
     def __post_init__(self) -> None:
         if self.holdout is not None:
             checks.integer("holdout", self.holdout, least=0)
@@ -63,3 +70,24 @@ class Settings:
     def removed(self) -> set[str]:
         names = checks.listed(self.remove) or ["none"]
         return {checks.choice("thing to remove", name, REMOVABLE) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensorSettings(_Keywords):
+    """The same for sensors on a line. Lengths are in the file's numbers."""
+
+    method: str | None = None
+    equation: str = "heat"
+    walls: Any = None
+    boundary: str = "dirichlet"
+    positions: Any = None
+    width: float | None = None
+    shapes: int = 1
+    damping: bool = False
+    drift: bool = False
+    measurement_noise: bool | None = None
+    known: Table | None = None
+
+
+_OF_FIELDS, _OF_SENSORS = ({key.name for key in fields(own)} for own in (Settings, SensorSettings))
+_FIELDS_ONLY, SENSORS_ONLY = {*_OF_FIELDS, "current"} - _OF_SENSORS, _OF_SENSORS - _OF_FIELDS

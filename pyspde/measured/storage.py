@@ -15,10 +15,11 @@ from pyspde.study import files
 
 from .baseline import Terms
 from .current import Current
+from .export import FORMAT_VERSION
 from .places import Places
 from .projection import Projection
 from .reduction import Reduced
-from .result import FORMAT_VERSION, FieldFit, Uncertain
+from .result import FieldFit, Uncertain
 from .settings import Settings
 from .truncation import Truncation
 

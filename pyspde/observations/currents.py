@@ -30,7 +30,7 @@ _USUAL = r"(water_)?{}(o|gos|vel|10|wnd|_?curr(ent)?)?"
 
 
 def read_current(
-    source: sources.Source,
+    data: sources.Source,
     record: Record,
     *,
     u: str | None = None,
@@ -48,7 +48,7 @@ def read_current(
     chosen, components = Options.of(options), []
     with ExitStack() as files, remarking() as remarks:
         for role, name in (("u", u), ("v", v)):
-            dataset, left = sources.load(source, replace(chosen, variable=name), Remarks(), files)
+            dataset, left = sources.load(data, replace(chosen, variable=name), Remarks(), files)
             if name is None:
                 name = _component(role, dataset)
             left = replace(left, variable=name)

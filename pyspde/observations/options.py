@@ -59,10 +59,13 @@ class Options:
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """None stands for the default."""
         for name in keywords:
-            checks.choice("reading option", name, [option.name for option in fields(cls)])
+            checks.choice("reading option", name, READING)
         if not isinstance(keywords.get("select") or {}, Mapping):
             raise InputError("select is not a mapping. Write it as in select={'depth': 0}.")
         return cls(**{name: value for name, value in keywords.items() if value is not None})
+
+
+READING = tuple(option.name for option in fields(Options))
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A measured field in space and time, ready to fit."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -102,7 +102,7 @@ class Record:
         return f"<Record of {self.name}: {len(self.times)} frames {period}, {places}>"
 
 
-def open_record(source: sources.Source, **options: Any) -> Record:
+def open_record(data: sources.Source, **options: Any) -> Record:
     """Open a path, a Dataset, a DataArray or an array. Use the result in a `with` block.
 
     The keywords are the fields of `Options`: variable, x, y, time, select, box, period, frames,
@@ -111,7 +111,7 @@ def open_record(source: sources.Source, **options: Any) -> Record:
     """
     with ExitStack() as files:
         with remarking() as remarks:
-            dataset, left = sources.load(source, Options.of(options), remarks, files)
+            dataset, left = sources.load(data, Options.of(options), remarks, files)
             record = Record(locate(dataset, left, remarks, timed=True), left, remarks, files)
             if len(record.times) < 2:
                 raise InputError(
@@ -120,3 +120,12 @@ def open_record(source: sources.Source, **options: Any) -> Record:
                 )
         record._files = files.pop_all()
     return record
+
+
+def opened(data: Any, options: Mapping[str, Any]) -> AbstractContextManager[Record]:
+    """A record that was already open is left so."""
+    if not isinstance(data, Record):
+        return open_record(data, **options)
+    if options:
+        raise InputError(f"The record is already open. Give {', '.join(options)} to open_record.")
+    return nullcontext(data)

@@ -42,8 +42,8 @@ class SensorRecord:
     notes: list[str]
 
 
-def _is_table(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in sources.TABLES
+def _is_table(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in sources.TABLES
 
 
 def _position(label: str) -> tuple[str, str] | None:
@@ -54,18 +54,21 @@ def _position(label: str) -> tuple[str, str] | None:
     return parts[1] or parts[3], parts[4] or ""
 
 
-def holds_sensors(path: Path, **keywords: Any) -> bool:
-    """Whether a file plainly has one axis in space, or none."""
+def holds_sensors(data: Any, **keywords: Any) -> bool:
+    """Whether a file or an xarray object plainly has one axis in space, or none."""
     options = Options.of(keywords)
-    if options.y is not None or not path.is_file():
+    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    if options.y is not None or (path and not path.is_file()):
         return False
-    if _is_table(path):
+    if path and _is_table(path):
         labels = {name: {"units": unit} for name, unit in column_labels(path, options)}
         is_wide = sum(_position(name) is not None for name in labels) > len(labels) / 3
         is_narrow = is_wide or 0 < len(labels) <= 3
-    elif path.suffix.lower() in sources.NETCDF:
+    elif (path and path.suffix.lower() in sources.NETCDF) or isinstance(
+        data, xr.DataArray | xr.Dataset
+    ):
         with ExitStack() as files:
-            dataset, _ = sources.load(path, options, Remarks(), files)
+            dataset, _ = sources.load(data, options, Remarks(), files)
             labels = {str(name): each.attrs for name, each in dataset.variables.items()}
             is_narrow = all(each.ndim <= 2 for each in dataset.data_vars.values())
         if not (is_narrow and any(names.evidence("x", *pair) for pair in labels.items())):
@@ -77,7 +80,7 @@ def holds_sensors(path: Path, **keywords: Any) -> bool:
 
 
 def read_sensors(
-    source: sources.Source, *, positions: Sequence[float] | None = None, **keywords: Any
+    data: sources.Source, *, positions: Sequence[float] | None = None, **keywords: Any
 ) -> SensorRecord:
     """A table has a row for each reading, or a row for each time and a column for each sensor.
 
@@ -88,13 +91,13 @@ def read_sensors(
     if given := [name for name in _FOR_FIELDS if getattr(options, name) is not None]:
         raise InputError(f"--{given[0]} applies to fields, and not to sensors on a line. Drop it.")
     with ExitStack() as files, remarking() as remarks:
-        if _is_table(source):
-            assert isinstance(source, str | os.PathLike)
-            with sources.reading(source):
-                sheet = Sheet(Path(source).expanduser(), options, is_narrow=True)
+        if _is_table(data):
+            assert isinstance(data, str | os.PathLike)
+            with sources.reading(data):
+                sheet = Sheet(Path(data).expanduser(), options, is_narrow=True)
             field = _from_table(sheet, options, remarks, is_wide=positions is not None)
         else:
-            dataset, options = sources.load(source, options, remarks, files)
+            dataset, options = sources.load(data, options, remarks, files)
             field = _from_dataset(dataset, options, remarks)
         time, x = field.dims
         clock_unit, times, frames = None, np.zeros(1), np.zeros(1, np.int64)

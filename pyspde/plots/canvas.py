@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -14,7 +14,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..errors import InputError
 
-T = TypeVar("T")
 type Sheet = Figure | SubFigure
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.

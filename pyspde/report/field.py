@@ -16,7 +16,6 @@ def write_fit(fit: FieldFit, out: str | os.PathLike[str], *, overwrite: bool = F
 
 
 def render_fit(fit: FieldFit) -> str:
-    # Imported here, as a study's report has no use for the readers of data files.
     drawings = {"maps": fitted.maps}
     if fit.checks.get("stability"):
         drawings["stability"] = fitted.stability

@@ -23,10 +23,14 @@ def write(
     out: str | os.PathLike[str] | None = None,
     *,
     cases: Sequence[int] | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write the report of a study's folder, finished or not, to `out` or to its report.html."""
+    """Write the report of a study's folder, finished or not, to `out`.
+
+    By default it goes to the folder's own report.html, which is renewed without asking.
+    """
     results = load(folder)
-    target = page.checked(Path(folder, DEFAULT_NAME) if out is None else out, overwrite=True)
+    target = page.checked(out or Path(folder, DEFAULT_NAME), overwrite=overwrite or not out)
     return page.write(target, render(results, title=Path(folder).resolve().name, cases=cases))
 
 

@@ -68,7 +68,7 @@ def _cells(row: dict[str, Any]) -> dict[str, Cell]:
             _number(coverage_error, "#.2g") if coverage_error > 0 else "",
             row["miscovers"],
         ),
-        "run": Cell(f"{row['replications']:,}"),
+        "replications": Cell(f"{row['replications']:,}"),
         "failed": Cell(f"{row['failed']:,}", is_marked=row["failed"] > 0),
     }
 

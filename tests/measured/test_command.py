@@ -36,7 +36,8 @@ def test_fit_report_and_fill(command, data):
     assert "persistence" in fitted.stdout
     assert command("report", "fit.nc").stdout == "fit.html\n"
     assert pathlib.Path("fit.html").read_text() == pathlib.Path("first.html").read_text()
-    command("forecast", "fit.nc", "--fill", "--data", "u.nc", "--out", "filled.nc")
+    assert_refused(command("report", "fit.nc"), "--overwrite")
+    command("fill", "fit.nc", "--data", "u.nc", "--out", "filled.nc")
     xr.testing.assert_identical(xr.load_dataset("filled.nc"), pyspde.fill("fit.nc", data))
 
 
@@ -52,8 +53,10 @@ def test_fit_report_and_fill(command, data):
         ("fit u.nc --known gamma=x", "gamma=0.5"),
         ("fit u.nc --u east", "--current"),
         ("forecast u.nc --out next.nc", "not a saved fit"),
-        ("forecast u.nc --out next.nc --fill --steps 2", "Leave out --steps"),
-        ("forecast u.nc --out next.nc --dt 2", "need --data"),
+        ("fill u.nc --out next.nc --dt 2", "--data"),
+        ("fill fit.nc --data u.nc --out u.nc --overwrite", "is an input"),
+        ("fit u.nc --mask m.toml:land --out m.toml --overwrite", "is an input"),
+        ("run m.toml --out new --timing m.toml", "a new .json file"),
     ],
 )
 def test_bad_arguments_lose_nothing(command, data, tmp_path, line, words):

@@ -72,6 +72,11 @@ def test_tables_as_they_are_saved_give_the_python_fit(command, u, write, options
     assert printed["parameters"]["sigma"]["stderr"] == pytest.approx(fit["sigma"].stderr, rel=1e-6)
 
 
+def test_python_fits_sensors_as_the_command_does(command, u):
+    u.to_netcdf("u.nc")
+    assert pyspde.fit(u).to_dict() == fitted(command, "u.nc")
+
+
 def test_a_loggers_file_is_fitted_in_si_by_the_filter(command, u):
     table = (u + 20).to_pandas().set_axis([f"T_{x}cm (degC)" for x in (130, 135, 145)], axis=1)
     table.index = pd.date_range("2024-03-01", periods=601, freq="min", name="Timestamp")

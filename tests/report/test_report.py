@@ -49,6 +49,7 @@ def test_command_reports_a_partial_study_which_then_resumes(tmp_path):
     for options, message in [
         (["--case", "2"], "Give 1 or less"),
         (["--out", str(tmp_path / "results.nc")], "Name an .html file"),
+        (["--out", str(tmp_path / "report.html")], "--overwrite"),
     ]:
         refused = CliRunner().invoke(main, [*command, *options])
         assert (refused.exit_code, message in refused.stderr) == (2, True)

@@ -1,20 +1,20 @@
-"""``pyspde fit`` on readings of sensors along one axis."""
+"""The fit of readings of sensors along one axis."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
-from pyspde import checks, estimate, models
+from pyspde import checks, models
 from pyspde.basis import Basis
 from pyspde.errors import InputError
-from pyspde.inference.fit import Fit
+from pyspde.inference import estimate
+from pyspde.inference.fit import Estimate, Fit, Test
 from pyspde.model import Model
 from pyspde.observations.sensors import SensorRecord, read_sensors
-from pyspde.study.settings import Table, arguments
 
-FORMAT_VERSION = 1
+from .export import as_dict
+from .settings import SensorSettings
+
 EQUATIONS = ("heat", "bibinger_trabs", "damped_wave", "multiplicative_heat", "variable_diffusivity")
 # Up to this many sensors between walls, the filter is quick, and it alone allows for their noise.
 _FEW_SENSORS = 30
@@ -30,35 +30,31 @@ _FLAGS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The options for sensors, and the keys of a model file. Lengths are in the file's numbers."""
+@dataclass(frozen=True, repr=False, eq=False)
+class SensorFit(Fit):
+    """A `Fit` with units, and `notes` on what was read and assumed."""
 
-    method: str | None = None
-    equation: str = "heat"
-    walls: Any = None
-    boundary: str = "dirichlet"
-    positions: Any = None
-    width: float | None = None
-    shapes: int = 1
-    damping: bool = False
-    drift: bool = False
-    measurement_noise: bool | None = None
-    known: Table | None = None
-
-
-@dataclass(frozen=True)
-class SensorFit:
-    fit: Fit
+    _own: Fit
     record: SensorRecord
-    notes: list[str]
+    _remarks: Sequence[str]
+
+    def __getitem__(self, name: str) -> Estimate:
+        return self._own[name]
+
+    @property
+    def notes(self) -> list[str]:
+        return [*getattr(self._own, "notes", ()), *self._remarks]
+
+    @property
+    def tests(self) -> Mapping[str, Test]:
+        return getattr(self._own, "tests", {})
 
     def units(self, name: str) -> str:
         """Where the file has none, "length" and "time" stand for its own."""
         record = self.record
         length, time = record.length_unit or "length", record.time_unit or "time"
         value = record.units or "value"
-        noise = "" if self.fit.model.noise else f"{value} "
+        noise = "" if self.model.noise else f"{value} "
         return {
             "diffusivity": f"{length}²/{time}",
             "damping": f"1/{time}",
@@ -74,40 +70,19 @@ class SensorFit:
         }["diffusivity" if name.startswith("diffusivity") else name]
 
     def to_dict(self) -> dict[str, Any]:
-        fit = self.fit
-        return {
-            "format_version": FORMAT_VERSION,
-            "parameters": {
-                name: {
-                    "value": _finite(e.value),
-                    "stderr": _finite(e.stderr),
-                    "units": self.units(name),
-                }
-                for name, e in fit.items()
-            },
-            "method": fit.method,
-            "converged": fit.converged,
-            "on_bound": fit.on_bound,
-            "log_likelihood": _finite(fit.log_likelihood),
-            "aic": _finite(fit.aic),
-            "tests": {name: vars(test) for name, test in getattr(fit, "tests", {}).items()},
-            "frames": self.record.field.sizes["time"],
-            "sensors": self.record.field.sizes["x"],
-            "notes": [*getattr(fit, "notes", ()), *self.notes],
-        }
+        """What `pyspde fit --json` prints."""
+        frames, sensors = self.record.field.shape
+        tests = {name: vars(test) for name, test in self.tests.items()}
+        more = {"tests": tests, "frames": frames, "sensors": sensors, "notes": self.notes}
+        return as_dict(self, self.units, more)
 
     def __repr__(self) -> str:
-        listed = "; ".join(f"{name} in {self.units(name)}" for name in self.fit)
-        return "\n".join([repr(self.fit), f"Units: {listed}.", *self.notes])
+        listed = "; ".join(f"{name} in {self.units(name)}" for name in self)
+        return "\n".join([repr(self._own), f"Units: {listed}.", *self._remarks])
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
-
-
-def fit_sensors(file: Path, table: Table, reading: Mapping[str, Any]) -> SensorFit:
-    settings = Settings(**arguments(Settings, table))
-    record = read_sensors(file, positions=settings.positions, **reading)
+def fit_sensors(data: Any, settings: SensorSettings, reading: Mapping[str, Any]) -> SensorFit:
+    record = read_sensors(data, positions=settings.positions, **reading)
     frames, sensors = record.field.shape
     x = record.field.x.values
     where = f", from x = {x.min():g} to {x.max():g}" if sensors > 1 else ""
@@ -139,12 +114,14 @@ def fit_sensors(file: Path, table: Table, reading: Mapping[str, Any]) -> SensorF
         except InputError as error:
             refusals.append(str(error))
             continue
-        return SensorFit(fit, record, notes + [f"The first method refused: {r}" for r in refusals])
+        notes += [f"The first method refused: {reason}" for reason in refusals]
+        shared = {part.name: getattr(fit, part.name) for part in fields(Fit)}
+        return SensorFit(**shared, _own=fit, record=record, _remarks=notes)
     flags = dict.fromkeys(flag for word, flag in _FLAGS.items() if word in refusals[0])
     raise InputError(refusals[0] + f" The options for that: {', '.join(flags)}." * bool(flags))
 
 
-def _model(settings: Settings, length: float | None) -> Model:
+def _model(settings: SensorSettings, length: float | None) -> Model:
     equation = checks.choice("equation", settings.equation, EQUATIONS)
     if length is None:
         needs_walls = (
@@ -167,7 +144,7 @@ def _model(settings: Settings, length: float | None) -> Model:
     return model
 
 
-def _methods(settings: Settings, frames: int, sensors: int) -> list[str]:
+def _methods(settings: SensorSettings, frames: int, sensors: int) -> list[str]:
     """In the order to try them."""
     needs_filter = (
         settings.damping or settings.drift or settings.width or settings.measurement_noise
