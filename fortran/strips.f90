@@ -4,6 +4,7 @@
 !> copies its edges into its neighbours' halos. No result depends on the number of threads.
 module spde_strips
    use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_diagonal, only: piece, run_diagonal
    use spde_interleaved, only: step_and_draw
    use spde_random, only: lanes, stream_size, fill_normals
    use spde_stencil, only: stencil, is_one_group
@@ -33,8 +34,17 @@ contains
       real(real64), intent(inout), contiguous :: series(:, :), sums(:, :, :), kept(:, :)
       integer(int64), intent(in), contiguous :: places(:)
       integer(int64) :: order, done, count, t, substep, m, s, from, to
+      logical :: apart
 
       order = ubound(weights, 2, kind=int64)
+      apart = halo == 0 .and. order == 1 .and. size(stencils, 1) == 1
+      if (apart .and. size(kept, 2) == 0) then
+         !$omp parallel do num_threads(threads) schedule(dynamic)
+         do s = 1, strips
+            call run_alone(s, steps, u(:, s), vectors(:, 1:0, s))
+         end do
+         return
+      end if
       !$omp parallel num_threads(threads) private(done, count, t, substep, m, s, from, to)
       !$omp do schedule(static)
       do s = 1, strips
@@ -43,7 +53,13 @@ contains
       end do
       do done = 0, steps - 1, block
          count = min(block, steps - done)
-         do t = 1, count
+         if (apart) then
+            !$omp do schedule(static)
+            do s = 1, strips
+               call run_alone(s, count, u(:, s), vectors(:, 1:count, s))
+            end do
+         end if
+         do t = 1, merge(0_int64, count, apart)
             to = t - 1
             do substep = 1, substeps
                from = to
@@ -70,6 +86,23 @@ contains
       end do
       !$omp end parallel
    contains
+      !> Where no mode acts on another, a strip need not wait for its neighbours.
+      subroutine run_alone(strip, length, state, frames)
+         integer(int64), intent(in) :: strip, length
+         real(real64), intent(inout) :: state(n)
+         real(real64), intent(inout), contiguous :: frames(:, :)
+         real(real64) :: change(n, 1), ones(n, 1), before(n), draws(piece), no_draws(n, 0)
+         integer(int64) :: k
+
+         change(:, 1) = stencils(0, strip)%diagonal
+         ones = 1
+         draws = 0
+         call run_diagonal(n, change, ones, no_draws, noisy, substeps, length, 0_int64, length, &
+                           streams(:, strip), state, before, draws, &
+                           sums(:, :, strip:merge(strip, 0_int64, size(sums, 2) > 0)), &
+                           [(k, k=1, n)], ones(:, 1), frames)
+      end subroutine run_alone
+
       subroutine share(strip, column)
          integer(int64), intent(in) :: strip, column
 

@@ -92,18 +92,18 @@ def limit_variance(
     duration: float,
     alpha: float = 1.0,
     rho: float = -1.0,
-    name: str | None = None,
+    parameter: str | None = None,
 ) -> float:
     """The variance of a modified MLE as N or T grows, under continuous observation (2.11).
 
-    It is for the drift parameter `name`, by default the first, when the others are known.
+    It is for the drift `parameter`, by default the first, when the others are known.
     """
     checks.instance("model", model, Model)
     values, duration = model.checked(parameters), checks.positive("duration", duration)
     if model.couplings or (rates := -model.diagonal(values)).min() <= 0:
         raise InputError("The limit needs modes that decay and do not interact. Use `information`.")
     require_in_range(model, values, duration)
-    name = checks.choice("name", name or model.parameters[0], model.diagonals)
+    name = checks.choice("parameter", parameter or model.parameters[0], model.diagonals)
     powers = checks.number("alpha", alpha), checks.number("rho", rho)
     weights = modified_weights(model, name, model.spectrum(values), *powers)
     information = duration * model.diagonals[name] ** 2 / (2 * rates)

@@ -53,12 +53,16 @@ class Blocks:
         merged = len(counts) + np.cumsum(counts * is_small) // _SMALLEST_BLOCK
         if counts[is_small].sum() < _SMALLEST_BLOCK and counts.max() < _BANDED:
             merged[:] = counts.argmax()
-        labels = np.where(is_small, merged, np.arange(len(counts)))[labels]
-        # In (i, j) order, a flow's matrix has the narrowest band.
-        order = np.lexsort((model.basis.places, labels))
-        self.modes: list[Ints] = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-        self.sizes = np.array([len(modes) for modes in self.modes], float)
+        self._labels = np.where(is_small, merged, np.arange(len(counts)))[labels]
+        counts = np.bincount(self._labels)
+        self.sizes = counts[counts > 0].astype(float)
         self._couplings: list[list[Operator]] | None = None
+
+    @cached_property
+    def modes(self) -> list[Ints]:
+        # In (i, j) order, a flow's matrix has the narrowest band.
+        order = np.lexsort((self.model.basis.places, self._labels))
+        return np.split(order, self.sizes[:-1].cumsum().astype(int))
 
     def require_dense(self, what: str, remedy: str) -> None:
         if self.sizes.max() > LARGEST_BLOCK:

@@ -208,14 +208,15 @@ class Plan(Request):
     @cached_property
     def stepper(self) -> Stepper:
         layout, drift, scheme = Layout(self.model.basis), self.drift, self.scheme
-        if not self.model.couplings and scheme.order == 1:
-            return DiagonalStepper(layout, self)
         if scheme.name == "dense":
             return DenseStepper(layout, drift, self.blocks, self.values, self.observed, self.noisy)
         if sparse.issparse(drift.coupling):
-            strips = None if self.driven else strip_layout(layout, self.model)
-            kind = StripStepper if strips else KernelStepper
-            return kind(strips or layout, drift, scheme, self.observed, self.noisy, self.observer)
+            is_plain = not (self.driven or self.profiles) and self.model.hurst == 0.5
+            if strips := is_plain and strip_layout(layout, self.model):
+                return StripStepper(strips, drift, scheme, self.observed, self.noisy, self.observer)
+            if not self.model.couplings and scheme.order == 1:
+                return DiagonalStepper(layout, self)
+            return KernelStepper(layout, drift, scheme, self.observed, self.noisy, self.observer)
         return TransformStepper(layout, drift, scheme, self.observed, self.noisy)
 
     @property

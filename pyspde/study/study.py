@@ -57,14 +57,14 @@ class Study:
         self._read({key: plain(value) for key, value in tables.items() if value is not None})
 
     @classmethod
-    def from_toml(cls, path: str | os.PathLike[str], *, replications: int | None = None) -> Self:
+    def from_toml(cls, file: str | os.PathLike[str], *, replications: int | None = None) -> Self:
         """Read a study file. ``replications`` replaces the file's number."""
         study = cls.__new__(cls)
-        with located(os.fspath(path)):
-            text, tables = read(Path(path))
+        with located(os.fspath(file)):
+            text, tables = read(Path(file))
             if replications is not None:
                 tables["replications"] = replications
-            study._read(tables, text, Path(path).resolve().parent)
+            study._read(tables, text, Path(file).resolve().parent)
         return study
 
     def run(

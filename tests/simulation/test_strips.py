@@ -24,6 +24,10 @@ def model_of(flow):
     return pyspde.models.advection_diffusion(basis, flow=flow, gamma=0.5)
 
 
+def truth_of(model):
+    return {name: TRUTH[name] for name in model.parameters}
+
+
 def finished(plan, kind, first=0, count=1, threads=1):
     token = cores.path_threads.set(lambda: threads)
     run = plan.run(kind, 1, first, count)
@@ -43,23 +47,27 @@ def test_the_mean_is_the_matrix_exponential(flow):
     assert finished(plan, "path").frames[0, -1] == pytest.approx(exact, abs=1e-4)
 
 
-@pytest.mark.parametrize(("dt", "scheme"), [(1e-3, "euler"), (0.02, "auto")])
-def test_the_covariance_is_exact(dt, scheme):
-    model, count = model_of(FLOWS[0]), 3000
-    ends = finished(Plan(model, TRUTH, dt=dt, steps=3, scheme=scheme), "frames", 0, count).frames
-    root = np.linalg.cholesky(pyspde.theory.moments(model, TRUTH, time=3 * dt).covariance)
+@pytest.mark.parametrize(
+    ("flow", "dt", "scheme"),
+    [(FLOWS[0], 1e-3, "euler"), (FLOWS[0], 0.02, "auto"), (None, 1, "auto")],
+)
+def test_the_covariance_is_exact(flow, dt, scheme):
+    model, count = model_of(flow), 3000
+    truth = truth_of(model)
+    ends = finished(Plan(model, truth, dt=dt, steps=3, scheme=scheme), "frames", 0, count).frames
+    root = np.linalg.cholesky(pyspde.theory.moments(model, truth, time=3 * dt).covariance)
     errors = (np.cov(np.linalg.solve(root, ends[:, -1].T)) - np.eye(len(root))) * count**0.5
     # Of 39,000 entries, the largest standard normal is under 5.5.
     assert abs(errors / np.sqrt(1 + np.eye(len(root)))).max() < 5.5
 
 
-@pytest.mark.parametrize("flow", FLOWS)
+@pytest.mark.parametrize("flow", [*FLOWS, None])
 @pytest.mark.parametrize(
     "settings", [{"dt": 1e-8}, {"dt": 1e-8, "every": 3, "modes": (44, 9)}, {"dt": 0.02}]
 )
 def test_threads_change_no_bit_and_sums_are_those_of_the_path(flow, settings):
     model = model_of(flow)
-    plan = Plan(model, TRUTH, steps=21, **settings)
+    plan = Plan(model, truth_of(model), steps=21, **settings)
     path = finished(plan, "path", first=1).path(0)
     assert (finished(plan, "frames", count=2, threads=3).frames[1] == path.coefficients).all()
     sums = finished(plan, "sums", first=1, threads=2).kept().products
