@@ -6,7 +6,9 @@ from scipy.io import savemat
 
 from observations.samples import DATES, LAT, LON, TIMES, VALUES, assert_is_ocean, frames, read
 from pyspde import InputError
-from pyspde.cli.reading import reading_options, record_from
+from pyspde.cli.options import given
+from pyspde.cli.reading import reading_options
+from pyspde.observations import open_record
 
 
 def test_an_array_needs_its_axes_and_steps(tmp_path):
@@ -70,8 +72,8 @@ def test_command_line_options(tmp_path):
     @click.option("--sign", type=int)
     @reading_options
     @click.option("--offset", type=int)
-    def command(sign, offset, reading):
-        with record_from(file, reading) as record:
+    def command(sign, offset, **reading):
+        with open_record(file, **given(reading)) as record:
             click.echo(f"{record.lengths} {record.times} {sign * frames(record).max() + offset}")
 
     arguments = (
