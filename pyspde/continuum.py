@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from . import checks, fields, grids
+from . import fields, grids
 from .arrays import Floats, Ints
 from .basis import Basis
 from .errors import InputError
@@ -156,13 +155,3 @@ def wave_cut_off(diffusivity: float, inertia: float, step: float, tolerance: flo
     """
     reach = math.sqrt(diffusivity * step * min(1, step / inertia))
     return math.exp(-step / inertia / 2) / (30 * tolerance * reach)
-
-
-def diffusivity_profile(fit: Any, x: ArrayLike) -> tuple[Floats, Floats]:
-    """The diffusivity at these positions, and its standard error, from a Fit."""
-    positions = np.ravel(checks.finite_array("x", x))
-    shapes = {name: term.at(positions) for name, term in conductions(fit.model).items()}
-    shapes["diffusivity"] = np.ones(len(positions))
-    slopes = np.transpose([shapes.get(name, 0 * positions) for name in fit.names])
-    values = np.sum([fit[name].value * shape for name, shape in shapes.items()], axis=0)
-    return values, np.sqrt(np.vecdot(slopes @ fit.covariance, slopes))

@@ -159,7 +159,7 @@ def _methods(settings: SensorSettings, frames: int, sensors: int) -> list[str]:
         return ["sensors"]
     if settings.equation == "multiplicative_heat":
         return ["variation" if sensors > 4 else "temporal_variation"]
-    by_increments = "double_increments" if sensors > 1 else "realised_volatility"
+    by_increments = "double_increments" if sensors > 1 else "realized_volatility"
     if settings.equation == "heat" and settings.walls is not None:
         return ["sensors", by_increments][:: 1 if sensors <= _FEW_SENSORS else -1]
     return [by_increments]

@@ -3,7 +3,13 @@
 lazy from .linear import advection_diffusion, diagonal, heat
 lazy from .multiplicative import bilinear, concentration, geometric_heat, multiplicative_heat
 lazy from .nonlinear import burgers, logistic, navier_stokes
-lazy from .points import bibinger_trabs, damped_wave, heat_on_line, variable_diffusivity
+lazy from .points import (
+    bibinger_trabs,
+    damped_wave,
+    diffusivity_profile,
+    heat_on_line,
+    variable_diffusivity,
+)
 
 __all__ = [
     "advection_diffusion",
@@ -13,6 +19,7 @@ __all__ = [
     "concentration",
     "damped_wave",
     "diagonal",
+    "diffusivity_profile",
     "geometric_heat",
     "heat",
     "heat_on_line",

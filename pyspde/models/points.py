@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import checks
+from .. import checks, continuum
 from ..arrays import Floats
 from ..basis import Basis
 from ..continuum import Conduction, PointModel
@@ -84,3 +85,13 @@ def variable_diffusivity(
     }
     terms = {"diffusivity": plain.terms["diffusivity"]} | varying | plain.terms
     return Model(basis, terms, gamma=gamma, nonnegative=plain.nonnegative)
+
+
+def diffusivity_profile(fit: Any, x: ArrayLike) -> tuple[Floats, Floats]:
+    """The diffusivity at these positions, and its standard error, from a Fit."""
+    positions = np.ravel(checks.finite_array("x", x))
+    shapes = {name: term.at(positions) for name, term in continuum.conductions(fit.model).items()}
+    shapes["diffusivity"] = np.ones(len(positions))
+    slopes = np.transpose([shapes.get(name, 0 * positions) for name in fit.names])
+    values = np.sum([fit[name].value * shape for name, shape in shapes.items()], axis=0)
+    return values, np.sqrt(np.vecdot(slopes @ fit.covariance, slopes))

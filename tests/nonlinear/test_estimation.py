@@ -38,7 +38,7 @@ def test_the_surveys_three_estimators_are_its_formula(alpha, rho):
     sines, cosines = (np.sqrt(2 / np.pi) * f(np.outer(k, x)) for f in (np.sin, np.cos))
     u, du = path.coefficients[:-1], np.diff(path.coefficients, axis=0)
     weights = (k ** (2.0 * alpha - 2 * rho))[:12]
-    for method, modes in {"full_field": 24, "galerkin": 12, "linearised": 0}.items():
+    for method, modes in {"full_field": 24, "galerkin": 12, "linearized": 0}.items():
         own = u[:, :modes]
         term = (own @ sines[:modes]) * (own * k[:modes] @ cosines[:modes]) @ sines.T * np.pi / 200
         energies = 1e-3 * (u**2).sum(axis=0)[:12]

@@ -8,7 +8,7 @@ import pyspde
 from points import exact
 from points.trials import Trials
 from pyspde import Basis, InputError, estimate, models
-from pyspde.continuum import diffusivity_profile
+from pyspde.models import diffusivity_profile
 
 BASIS = Basis(np.pi, 8, "dirichlet")
 MODEL = models.variable_diffusivity(BASIS)

@@ -17,7 +17,7 @@ RECORD = {"dt": 1e-3, "steps": 2000}
 
 @pytest.mark.parametrize(("points", "sd"), [([0.5], 0.112), (9, 0.037)])
 def test_integrated_volatility(points, sd):
-    method = {"method": "realised_volatility", "known": DRIFT}
+    method = {"method": "realized_volatility", "known": DRIFT}
     trials = Trials(MODEL, TRUTH, 250, method, points=points, **RECORD)
     assert trials["integrated_volatility"][2] == pytest.approx(19 / 6)
     trials.assert_calibrated("integrated_volatility", sd=sd)
@@ -26,7 +26,7 @@ def test_integrated_volatility(points, sd):
 def test_the_formulas_are_the_published_ones():
     u = pyspde.simulate(MODEL, TRUTH, points=[0.3, 0.4, 0.7], seed=1, **RECORD)
     squares = (u.diff("time") ** 2).sum("time").values
-    fit = estimate(MODEL, u.isel(x=1), method="realised_volatility", known=DRIFT)
+    fit = estimate(MODEL, u.isel(x=1), method="realized_volatility", known=DRIFT)
     expected = np.sqrt(np.pi * 0.5e-3) * np.exp(0.8 * 0.4) * squares[1]
     assert fit["integrated_volatility"].value == pytest.approx(expected)
     slope = np.polyfit(u.x, np.log(squares), 1)[0]
@@ -36,7 +36,7 @@ def test_the_formulas_are_the_published_ones():
 def test_uneven_steps_count_by_their_length():
     times = np.r_[np.arange(0, 1, 1e-3), np.arange(1, 2.001, 4e-3)]
     u = pyspde.simulate(MODEL, TRUTH, points=9, seed=1, **RECORD).sel(time=times, method="nearest")
-    fit = estimate(MODEL, u, method="realised_volatility", known=DRIFT)["integrated_volatility"]
+    fit = estimate(MODEL, u, method="realized_volatility", known=DRIFT)["integrated_volatility"]
     assert abs(fit.value - 19 / 6) < 3.5 * fit.stderr < 0.3
 
 
@@ -93,7 +93,7 @@ def test_double_increments_on_draws_from_the_exact_covariance():
 @pytest.mark.parametrize(
     ("points", "options", "message"),
     [
-        (9, {"method": "realised_volatility"}, r"only sigma\*\*2 / sqrt\(diffusivity\)"),
+        (9, {"method": "realized_volatility"}, r"only sigma\*\*2 / sqrt\(diffusivity\)"),
         ([0.5], {"method": "log_linear"}, "One place"),
         ([0.5], {"method": "double_increments"}, "One place"),
         ([0.1, 0.9], {"method": "double_increments"}, "move independently"),

@@ -83,10 +83,10 @@ class Galerkin(Method):
         return result
 
 
-class Linearised(Galerkin):
+class Linearized(Galerkin):
     """2.5: the nonlinear term is dropped."""
 
-    name = "linearised"
+    name = "linearized"
     has_nonlinear_term = False
 
 

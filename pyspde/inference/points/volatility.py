@@ -1,4 +1,4 @@
-"""Realised volatility, and the estimators built on it. In all of them sigma may vary in time."""
+"""Realized volatility, and the estimators built on it. In all of them sigma may vary in time."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,16 +17,16 @@ from .moments import Moment, Record
 _INFORMATIVE = 0.1
 
 
-class RealisedVolatility(Matching):
+class RealizedVolatility(Matching):
     """The integral of sigma**2 over time, sqrt(pi diffusivity dt) sum(du**2), after Bibinger and
     Trabs. `sigma` is its root mean square. With a known sigma it gives the diffusivity."""
 
-    name = "realised_volatility"
+    name = "realized_volatility"
     averages = True
 
     def __init__(self, model: Model, known: Mapping[str, float]) -> None:
         super().__init__(model, known)
-        if self.name == RealisedVolatility.name:
+        if self.name == RealizedVolatility.name:
             self.require_identified("sigma**2 / sqrt(diffusivity)", "double_increments")
         self.names = (*["integrated_volatility"] * int(self.free[0]), *self.names)
 
@@ -62,7 +62,7 @@ class RealisedVolatility(Matching):
         return correlation, spread / (lag * record.grid.time.step)
 
 
-class LogLinear(RealisedVolatility):
+class LogLinear(RealizedVolatility):
     """`advection_ratio` = advection / diffusivity, the slope along x of log sum(du**2), and
     `scaled_volatility`, the integral of sigma**2 over sqrt(diffusivity)."""
 
@@ -73,7 +73,7 @@ class LogLinear(RealisedVolatility):
         if not self.has_ratio:
             raise InputError(
                 'method = "log_linear" estimates the weight that an unknown advection gives the '
-                'noise of models.bibinger_trabs. Use that model, or "realised_volatility".'
+                'noise of models.bibinger_trabs. Use that model, or "realized_volatility".'
             )
         if self.free.all():
             # The diffusivity is then a rough one, for the walls and the standard errors alone.
@@ -86,7 +86,7 @@ class LogLinear(RealisedVolatility):
         return self.neighbours(max(records, key=lambda record: record.grid.space.size), 1)[1]
 
 
-class DoubleIncrements(RealisedVolatility):
+class DoubleIncrements(RealizedVolatility):
     """Increments in time of increments in space, beside plain ones, after Hildebrandt and Trabs.
 
     Their lag is the shortest over which diffusion joins neighbouring places.
@@ -105,7 +105,7 @@ class DoubleIncrements(RealisedVolatility):
         if record.grid.space.size < 2:
             raise InputError(
                 "One place identifies only sigma**2 / sqrt(diffusivity). Give two or more, or use "
-                'method = "realised_volatility" with a known diffusivity.'
+                'method = "realized_volatility" with a known diffusivity.'
             )
         lag = 1
         while (found := self.neighbours(record, lag))[0] < _INFORMATIVE:
@@ -113,7 +113,7 @@ class DoubleIncrements(RealisedVolatility):
                 raise InputError(
                     "Neighbouring places move independently over this record, which then "
                     "identifies only sigma**2 / sqrt(diffusivity). Give closer places or a longer "
-                    'record, or use method = "realised_volatility" with a known diffusivity.'
+                    'record, or use method = "realized_volatility" with a known diffusivity.'
                 )
         return lag, found[1]
 
