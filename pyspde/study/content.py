@@ -64,7 +64,7 @@ def _opened(value: Any) -> Any:
     if is_labelled(value):
         coordinates = {str(name): value[name].values for name in value.dims}
         return plain({"dims": value.dims, "values": value.values, **coordinates})
-    if type(value).__module__ in (flows.__name__, initial.__name__, profiles.__name__):
+    if type(value).__module__.startswith((flows.__name__, initial.__name__, profiles.__name__)):
         return plain({"kind": type(value).__name__, **vars(value)})
     return value
 
