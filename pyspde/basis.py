@@ -39,14 +39,12 @@ class Basis:
         normalization: str = "l2",
         constant: bool = False,
     ) -> None:
-        if not isinstance(constant, bool):
-            raise InputError(f"constant = {constant!r} is not true or false. Give one of them.")
         self.__dict__.update(
             lengths=tuple(checks.positive("lengths", side) for side in checks.listed(lengths)),
             modes=tuple(checks.integer("modes", count) for count in checks.listed(modes)),
             boundary=checks.choice("boundary", boundary, ("neumann", "dirichlet", "periodic")),
             normalization=checks.choice("normalization", normalization, ("l2", "mean")),
-            constant=constant and boundary != "dirichlet",
+            constant=checks.flag("constant", constant) and boundary != "dirichlet",
         )
         if not 1 <= len(self.lengths) == len(self.modes) <= 3:
             raise InputError(

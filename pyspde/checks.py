@@ -9,6 +9,7 @@ from annotationlib import Format
 from collections.abc import Callable, Collection
 from functools import cache
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,26 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise InputError(f"{name} = {value!r:.80} is not true or false. Give one of them.")
+    return bool(value)
+
+
+def file_name(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} = {value!r:.80} is not the name of a file or folder. Give one.")
+    return Path(value)
+
+
+def _is_finite(value: Real) -> bool:
+    """An integer may be past the largest double."""
+    return value.bit_length() < 1024 if isinstance(value, int) else math.isfinite(value)
+
+
 def number(name: str, value: object, *, least: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} = {value!r} is not a finite number. Give one.")
+    if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
+        raise InputError(f"{name} = {value!r:.80} is not a finite number. Give one.")
     if float(value) < least:
         raise InputError(f"{name} = {value} is too small. Give {least:g} or more.")
     return float(value)

@@ -47,10 +47,7 @@ class Model:
         fixed: Mapping[str, Term] | None = None,
         dividing: Mapping[str, str] | None = None,
     ) -> None:
-        if not isinstance(basis, Basis):
-            raise InputError(
-                f"basis = {basis!r} is not a Basis. Give pyspde.Basis(lengths, modes)."
-            )
+        checks.instance("basis", basis, Basis)
         if not (_are_terms(terms) and terms) or {"sigma", "gamma"} & set(terms):
             raise InputError(
                 "terms must map one or more names, other than sigma and gamma, to functions of a "
@@ -97,6 +94,7 @@ class Model:
 
     def on(self, basis: Basis) -> Model:
         """The same equation in another basis."""
+        checks.instance("basis", basis, Basis)
         if basis == self.basis:
             return self
         if basis not in self._resized:

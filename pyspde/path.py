@@ -29,7 +29,7 @@ class Path:
     ) -> None:
         checks.instance("basis", basis, Basis)
         self.basis = basis
-        self.complete = complete
+        self.complete = checks.flag("complete", complete)
         self.times = checks.finite_array("times", times)
         self.coefficients = checks.real_array("coefficients", coefficients)
         if self.times.ndim != 1 or self.coefficients.shape != (self.times.size, basis.size):
@@ -53,13 +53,16 @@ class Path:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> Path:
-        """Some of the frames: `path[::10]`."""
+    def __getitem__(self, frames: int | slice | Sequence[int] | Ints) -> Path:
+        """Some of the frames: `path[::10]`, or `path[-1]`."""
+        if isinstance(frames, int | np.integer):
+            frames = [frames]
         times, coefficients = self.times[frames], self.coefficients[frames]
         return type(self)(self.basis, times, coefficients, complete=self.complete)
 
     def on(self, basis: Basis) -> Path:
         """The same record, in the modes and normalization of a basis that is part of ours."""
+        checks.instance("basis", basis, Basis)
         if basis == self.basis:
             return self
         coefficients = self.coefficients.take(self.basis.locate(basis), axis=1)

@@ -36,14 +36,15 @@ def advection_diffusion(
 
     `damping` adds -damping u. `drift` adds a uniform velocity to estimate: `velocity_x`, ...
     """
+    checks.instance("basis", basis, Basis)
     terms: dict[str, Term] = {"diffusivity": _laplacian}
-    if damping:
+    if checks.flag("damping", damping):
         terms["damping"] = _decay
     if flow is not None:
         if not isinstance(flow, flows.Flow):
             raise InputError(f"flow = {flow!r} is not a flow. Make one with pyspde.flows.")
         terms["advection"] = Transport(flow)
-    if drift:
+    if checks.flag("drift", drift):
         for axis, direction in zip(AXES, np.eye(basis.dimension), strict=False):
             terms[f"velocity_{axis}"] = Transport(flows.uniform(direction.tolist()))
     return Model(basis, terms, gamma=gamma, nonnegative=("diffusivity", "damping"))
@@ -93,7 +94,7 @@ def heat(
     terms: dict[str, Term] = {
         "diffusivity": _laplacian if power == 1 else partial(_fractional_laplacian, power)
     }
-    if damping:
+    if checks.flag("damping", damping):
         terms["damping"] = _decay
     if callable(reaction):
         terms["reaction"] = partial(_multiplication, reaction)

@@ -109,6 +109,10 @@ def timeline(axis: xr.DataArray, options: Options, remarks: Remarks) -> tuple[Cl
             f"The time {clock.coordinate(times[1:][repeats][0]).to_index()[0]} comes twice. "
             "Drop one frame, or give the true times with --times or --dt."
         )
+    if len(times) > 1 and not 1e-30 <= np.diff(times).min() <= np.ptp(times) <= 1e30:
+        raise InputError(
+            "The time steps are out of range. Give from 1e-30 to 1e30, in other units."
+        )
     return replace(clock, start=clock.start + times[0] / clock.scale), times - times[0], order[kept]
 
 

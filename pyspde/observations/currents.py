@@ -45,10 +45,15 @@ def read_current(
     record, and its time 0 is the record's first frame. Otherwise, or if `steady`, it is their mean.
     `u` and `v` name the components along x and y. The other keywords are those of `open_record`.
     """
+    checks.instance("record", record, Record)
+    checks.flag("steady", steady)
+    u, v, velocity_units = (each and str(each) for each in (u, v, velocity_units))
     chosen, components = Options.of(options), []
     with ExitStack() as files, remarking() as remarks:
         for role, name in (("u", u), ("v", v)):
-            dataset, left = sources.load(data, replace(chosen, variable=name), Remarks(), files)
+            dataset, left = sources.load(
+                data, replace(chosen, variable=name), Remarks(), files, is_current=True
+            )
             if name is None:
                 name = _component(role, dataset)
             left = replace(left, variable=name)

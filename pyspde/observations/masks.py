@@ -6,9 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
 from pyspde import checks
 from pyspde.arrays import Floats, Ints, Mask
@@ -91,9 +93,15 @@ def _source(
         if not path:
             return dataset[names.find("--mask", variable, dataset.variables)]
         return _from_file(Path(path), variable, files)
-    array = given if isinstance(given, xr.DataArray) else xr.DataArray(np.asarray(given))
+    array = given if isinstance(given, xr.DataArray) else xr.DataArray(_numbers(given))
     # True hides a cell, as in NumPy's masked arrays.
     return array.rename(array.name or ("land" if array.dtype == bool else "array"))
+
+
+def _numbers(mask: ArrayLike) -> NDArray[Any]:
+    """As they are, as booleans say which value is land."""
+    checks.real_array("--mask", mask)
+    return np.asarray(mask)
 
 
 def _from_file(path: Path, variable: str | None, files: ExitStack) -> xr.DataArray:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pyspde import checks
 from pyspde.errors import InputError
+from pyspde.study.settings import Table, arguments, plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Options:
     """A dimension, coordinate or column, or an axis number from 0. So are `y` and `time`."""
     y: str | int | None = None
     time: str | int | None = None
-    select: Mapping[str, Any] = field(default_factory=dict)
+    select: Table = field(default_factory=dict)
     """One value of each other dimension, such as ``{"depth": 0}``."""
     box: Sequence[float] | None = None
     """X0, X1, Y0, Y1 in the file's coordinates. Longitudes run east from X0 to X1."""
@@ -60,9 +61,12 @@ class Options:
         """None stands for the default."""
         for name in keywords:
             checks.choice("reading option", name, READING)
-        if not isinstance(keywords.get("select") or {}, Mapping):
-            raise InputError("select is not a mapping. Write it as in select={'depth': 0}.")
-        return cls(**{name: value for name, value in keywords.items() if value is not None})
+        given = {
+            name: value if name in ("mask", "times") else plain(value)
+            for name, value in keywords.items()
+            if value is not None
+        }
+        return cls(**arguments(cls, given))
 
 
 READING = tuple(option.name for option in fields(Options))

@@ -28,7 +28,7 @@ _FORM = "a header and one row for each measurement, with columns for x, y, time 
 
 def _split_label(label: str) -> tuple[str, str]:
     """A label such as "x (km)" as a name and units."""
-    parts = re.fullmatch(r"(.+?)\s*[(\[](.*)[)\]]", label.strip())
+    parts = re.fullmatch(r"(.+?)\s*[(\[\uff08](.*)[)\]\uff09]", label.strip())
     return (parts[1], parts[2].strip()) if parts else (label.strip(), "")
 
 

@@ -39,7 +39,12 @@ def reading(name: object) -> Iterator[None]:
 
 
 def load(
-    source: Source, options: Options, remarks: Remarks, files: ExitStack
+    source: Source,
+    options: Options,
+    remarks: Remarks,
+    files: ExitStack,
+    *,
+    is_current: bool = False,
 ) -> tuple[xr.Dataset, Options]:
     """The data, and the options that are left to apply to them."""
     if isinstance(source, xr.DataArray):
@@ -61,7 +66,7 @@ def load(
         raise InputError(f"{path} is not a file. Give the path of one.")
     with reading(path):
         if path.suffix.lower() in TABLES:
-            return tables.read(path, options, remarks)
+            return tables.read(path, options, remarks, is_current=is_current)
         if path.suffix.lower() in bare.SUFFIXES:
             return bare.labelled(bare.read(path), options, remarks)
         if path.suffix.lower() in NETCDF or not path.suffix:

@@ -21,10 +21,13 @@ MOST_VALUES = 100_000_000
 _LEAST_SHARE_OF_GRID = 0.25
 
 
-def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Options]:
+def read(
+    path: Path, options: Options, remarks: Remarks, *, is_current: bool
+) -> tuple[xr.Dataset, Options]:
+    """A current has several fields, and need have no times."""
     sheet = Sheet(path, options)
     selected = [select(sheet, *pair) for pair in options.select.items()]
-    (x,), (y,), time = _roles(sheet, options)
+    (x,), (y,), time = _roles(sheet, options, optional=["time"] * is_current)
     others = [name for name in sheet.units if name not in (x, y, *time, *selected)]
     masks = [
         name
@@ -34,7 +37,10 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
     ]
     ranks = {name: int(sheet.is_numeric(name) and name not in masks) for name in others}
     wanted = options.variable and sheet.find("--variable", options.variable)
-    variable = names.field_name(ranks, replace(options, variable=wanted), remarks)
+    variables = [name for name, rank in ranks.items() if rank]
+    if wanted or not (is_current and variables):
+        variables = [names.field_name(ranks, replace(options, variable=wanted), remarks)]
+    variable = variables[0]
 
     for name in (x, y, *time):
         unplaced = ~sheet.filled(name)
@@ -44,7 +50,9 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
             "leaves a value unplaced. Correct or drop the row",
         )
         sheet.cells = sheet.cells[~unplaced]
-    distinct, frame = np.unique(times(sheet, time, options), return_inverse=True)
+    moments = times(sheet, time, options) if time else np.zeros(len(sheet.cells))
+    distinct, frame = np.unique(moments, return_inverse=True)
+    clock = time[0] if time else "time"
     dimensions, shape, positions, place = _places(sheet.numbers(x), sheet.numbers(y), x, y)
     if len(distinct) * np.prod(shape) > MOST_VALUES:
         raise InputError(
@@ -54,20 +62,20 @@ def read(path: Path, options: Options, remarks: Remarks) -> tuple[xr.Dataset, Op
         )
 
     def described(name: str) -> dict[str, str]:
-        return {"units": sheet.units[name]} if sheet.units[name] else {}
+        return {"units": sheet.units[name]} if sheet.units.get(name) else {}
 
     dataset = xr.Dataset(
         coords={
-            time[0]: (time[0], distinct, described(time[0])),
+            clock: (clock, distinct, described(clock)),
             x: (dimensions[-1], positions[0], described(x)),
             y: (dimensions[0], positions[1], described(y)),
         }
     )
-    for name in {variable, *masks}:
+    for name in {*variables, *masks}:
         table = np.full((len(distinct), np.prod(shape)), np.nan)
         sheet.scatter(name, table, frame, place, "or tell them apart with --select COLUMN=VALUE")
-        dataset[name] = ((time[0], *dimensions), table.reshape(-1, *shape), described(name))
-    return dataset, replace(options, variable=variable, x=x, y=y, time=time[0], select={})
+        dataset[name] = ((clock, *dimensions), table.reshape(-1, *shape), described(name))
+    return dataset, replace(options, variable=variable, x=x, y=y, time=clock, select={})
 
 
 def select(sheet: Sheet, wanted: str, value: object) -> str:
@@ -102,10 +110,10 @@ def columns_of(sheet: Sheet, role: str, options: Options) -> list[str]:
     return found if len(found) == 1 else []
 
 
-def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
+def _roles(sheet: Sheet, options: Options, optional: list[str]) -> list[list[str]]:
     roles = {role: found for role in names.ROLES if (found := columns_of(sheet, role, options))}
     used = [name for parts in roles.values() for name in parts]
-    if unknown := [role for role in names.ROLES if role not in roles]:
+    if unknown := [role for role in names.ROLES if role not in (*roles, *optional)]:
         spare = iter(sorted(set(sheet.units) - set(used) - {options.variable}))
         example = " ".join(
             f"--{role} {','.join(roles.get(role) or [next(spare, 'NAME')])}" for role in names.ROLES
@@ -117,7 +125,7 @@ def _roles(sheet: Sheet, options: Options) -> list[list[str]]:
         )
     if len(set(used)) < len(used):
         raise InputError("--x, --y and --time name the same column twice. Give three columns.")
-    return [roles[role] for role in names.ROLES]
+    return [roles.get(role, []) for role in names.ROLES]
 
 
 def times(sheet: Sheet, columns: list[str], options: Options) -> NDArray[Any]:

@@ -37,6 +37,15 @@ def test_current_is_in_the_records_frame_and_units():
     assert "one frame" in notes
 
 
+@pytest.mark.parametrize("dropped", [[], ["time"]])
+def test_a_table_gives_the_same_current_with_or_without_its_time(tmp_path, dropped):
+    table = current().to_dataframe().reset_index().drop(columns=dropped)
+    table.rename(columns={"uo": "U (cm/s)", "vo": "V (cm/s)"}).to_csv(
+        tmp_path / "c.csv", index=False
+    )
+    np.testing.assert_allclose(velocities(tmp_path / "c.csv")[:2], velocities(current())[:2])
+
+
 @pytest.mark.parametrize(
     ("dates", "factor", "note"),
     [

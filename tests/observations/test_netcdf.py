@@ -262,7 +262,7 @@ def test_memory_does_not_follow_the_file(file, monkeypatch):
     [
         (ocean().assign(ice=ocean().sst), {}, "--variable sst"),
         (ocean(), {"variable": "ssst"}, "Did you mean 'sst'"),
-        (ocean(), {"select": "depth"}, "not a mapping"),
+        (ocean(), {"select": "depth"}, "must be a table"),
         (ocean().sst.values[0], {}, "axes for x, y and time"),
         (ocean(), {"boxx": 1}, "Did you mean 'box'"),
         (ocean().drop_vars("time"), {}, "--dt"),
