@@ -1,7 +1,7 @@
 !> Sums over stored paths whose modes do not interact, in one pass.
 module spde_functionals
    use, intrinsic :: iso_fortran_env, only: int64, real64
-   use spde_random, only: lanes
+   use spde_vector, only: width
    implicit none (type, external)
    private
    public :: add_trajectory, add_windows
@@ -15,13 +15,13 @@ contains
       integer(int64), intent(in) :: n, steps, taken
       real(real64), intent(in) :: u(n, steps)
       real(real64), intent(inout) :: last(n), sums(n, 11)
-      real(real64) :: s(lanes, 11), tail(lanes, 0:lanes)
+      real(real64) :: s(width, 11), tail(width, 0:width)
       integer(int64) :: first, m, whole, i
 
       ! A last vector of modes runs on into the next frame, and its spare lanes are dropped.
-      do first = 0, n - 1, lanes
-         m = min(lanes, n - first)
-         whole = max(0_int64, steps - (lanes - m + n - 1)/n)
+      do first = 0, n - 1, width
+         m = min(width, n - first)
+         whole = max(0_int64, steps - (width - m + n - 1)/n)
          s = 0
          s(:m, :) = sums(first + 1:first + m, :)
          tail = 0
@@ -29,24 +29,24 @@ contains
          do i = whole + 1, steps
             tail(:m, i - whole) = u(first + 1:first + m, i)
          end do
-         if (whole > 0) call add_lanes(n, first, whole, taken, u, tail(:, 0), s)
-         call add_lanes(lanes, 0_int64, steps - whole, taken + whole, tail(:, 1:), tail(:, 0), s)
+         if (whole > 0) call add_vector(n, first, whole, taken, u, tail(:, 0), s)
+         call add_vector(width, 0_int64, steps - whole, taken + whole, tail(:, 1:), tail(:, 0), s)
          sums(first + 1:first + m, :) = s(:m, :)
          last(first + 1:first + m) = tail(:m, 0)
       end do
    end subroutine add_trajectory
 
-   pure subroutine add_lanes(n, first, steps, taken, u, old, s)
+   pure subroutine add_vector(n, first, steps, taken, u, old, s)
       integer(int64), intent(in) :: n, first, steps, taken
-      real(real64), intent(in) :: u(n*(steps - 1) + first + lanes)
-      real(real64), intent(inout) :: old(lanes), s(lanes, 11)
+      real(real64), intent(in) :: u(n*(steps - 1) + first + width)
+      real(real64), intent(inout) :: old(width), s(width, 11)
       real(real64) :: new, before, du, e, c, time
       integer(int64) :: i, k
 
       do i = 0, steps - 1
          time = real(taken + i + 1, real64)
          !$omp simd private(new, before, du, e, c)
-         do k = 1, lanes
+         do k = 1, width
             new = u(n*i + first + k)
             before = old(k)**2
             du = new - old(k)
@@ -66,7 +66,7 @@ contains
             old(k) = new
          end do
       end do
-   end subroutine add_lanes
+   end subroutine add_vector
 
    !> Add [x u, x du, du du] to each step's window, where x = u. Given `cutoffs`, x is instead 1/u,
    !> or 1/cutoff where |u| <= cutoff, and the last sum is x x.

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,90 +17,48 @@ from ..model import Model
 from ..path import Frames
 from ..sums import Sums, Windows
 from . import smoothing
-from .fit import Estimates, Fit, tail
+from .curve import Curve
+from .fit import Estimates
 from .method import FORMS, Method
 from .records import as_frames, as_paths, frame_sums, require_even_design
 from .windows import Observations, Series, Timeline, legendre
 
 _WINDOWS, _MOST_WINDOWS, _LEAST_WINDOWS, _MOST_TIMES = 128, 2048, 4, 2001
-_PRINTED = 11
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Curve(Fit):
-    """The `curve` and `stderr` of one `parameter` at `times`; `fit["diffusivity(0.5)"]` is one.
-
-    `tuning` holds the bandwidth and degree, or the sieve's size and coefficients.
-    """
-
-    parameter: str
-    times: Floats
-    tuning: Mapping[str, Any]
-
-    @property
-    def curve(self) -> Floats:
-        return self.estimates[: len(self.times)]
-
-    @property
-    def stderr(self) -> Floats:
-        return np.sqrt(self.covariance.diagonal()[: len(self.times)])
-
-    def band(self, confidence_level: float = 0.95) -> tuple[Floats, Floats]:
-        """The ends of the interval at each time."""
-        margin = -NormalDist().inv_cdf(tail(confidence_level)) * self.stderr
-        return self.curve - margin, self.curve + margin
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        """As `simulate` takes them."""
-        least = 0 if self.parameter in self.model.nonnegative else -math.inf
-        curve = profiles.interpolated(self.times.tolist(), np.maximum(self.curve, least).tolist())
-        constants = (name for name in self.model.parameters if name != self.parameter)
-        return {self.parameter: curve} | {name: self[name].value for name in constants}
-
-    def __repr__(self) -> str:
-        lines = super().__repr__().splitlines()
-        stride = math.ceil((len(self.times) - 1) / (_PRINTED - 1)) or 1
-        lines[1 : 1 + len(self.times)] = lines[1 : 1 + len(self.times) : stride]
-        chosen = (
-            f"{key} {self.tuning[key]:.3g}" for key in ("bandwidth", "size") if key in self.tuning
-        )
-        return "\n".join([*lines, *chosen])
-
-
+@dataclass(eq=False)
 class _Varying(Method):
     """`parameter` varies, by default the first that is unknown, and is estimated at `times`.
 
     The record is cut into at most so many `windows` of whole steps.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        known: Mapping[str, float],
-        parameter: str | None,
-        times: Sequence[float] | None,
-        windows: int | None,
-        form: str,
-    ) -> None:
-        super().__init__(model, known)
+    model: Model
+    known: Mapping[str, float]
+    _: KW_ONLY
+    parameter: str = ""
+    times: Sequence[float] | None = None
+    windows: int | None = None
+    form: str = "corrected"
+
+    def __post_init__(self) -> None:
+        super().__init__(self.model, self.known)
         self.require_terms()
-        self.is_corrected = checks.choice("form", form, FORMS) == "corrected"
+        self.is_corrected = checks.choice("form", self.form, FORMS) == "corrected"
         if not self.is_corrected:
             self.require_known("gamma")
-        free = [name for name in model.terms if name not in known]
+        free = [name for name in self.model.terms if name not in self.known]
         self.parameter = checks.choice(
-            "unknown drift parameter", parameter or self.drift_parameter(), free
+            "unknown drift parameter", self.parameter or self.drift_parameter(), free
         )
         self.constants = tuple(name for name in self.names if name != self.parameter)
         self.wanted = None
-        if times is not None:
-            self.wanted = np.unique([checks.number("times", time) for time in checks.listed(times)])
+        if self.times is not None:
+            self.wanted = np.unique([checks.number("times", t) for t in checks.listed(self.times)])
             checks.integer("The number of times", len(self.wanted), most=_MOST_TIMES)
-        self.windows = None
-        if windows is not None:
+        if self.windows is not None:
             self.windows = checks.integer(
-                "windows", windows, least=_LEAST_WINDOWS, most=_MOST_WINDOWS
+                "windows", self.windows, least=_LEAST_WINDOWS, most=_MOST_WINDOWS
             )
 
     def _default_windows(self, duration: float) -> int:
@@ -116,18 +73,20 @@ class _Varying(Method):
             )
         windows = self.windows or self._default_windows(span[1] - span[0])
         self.window = min(-(-frames // windows), frames // _LEAST_WINDOWS)
-        self.times = np.linspace(*span, count) if self.wanted is None else self.wanted
+        self.moments = np.linspace(*span, count) if self.wanted is None else self.wanted
         slack = 1e-9 * (span[1] - span[0])
-        if self.times[0] < span[0] - slack or self.times[-1] > span[1] + slack:
+        if self.moments[0] < span[0] - slack or self.moments[-1] > span[1] + slack:
             raise InputError(
-                f"times run from {self.times[0]:g} to {self.times[-1]:g}, and the record from "
+                f"times run from {self.moments[0]:g} to {self.moments[-1]:g}, and the record from "
                 f"{span[0]:g} to {span[1]:g}. Give times within it."
             )
-        self.times = self.times.clip(*span)
+        self.moments = self.moments.clip(*span)
         digits = next(
-            n for n in range(6, 18) if len({f"{t:.{n}g}" for t in self.times}) == len(self.times)
+            n
+            for n in range(6, 18)
+            if len({f"{t:.{n}g}" for t in self.moments}) == len(self.moments)
         )
-        self.names = (*(f"{self.parameter}({t:.{digits}g})" for t in self.times), *self.constants)
+        self.names = (*(f"{self.parameter}({t:.{digits}g})" for t in self.moments), *self.constants)
 
     def __call__(self, data: Any) -> Curve:
         paths = as_paths(self.model, data)
@@ -137,7 +96,7 @@ class _Varying(Method):
         result, tuning = self._curves(self._kept(paths))
         single = {key: value[0] for key, value in tuning.items()}
         fit = vars(self.as_fit(result))
-        return Curve(**fit, parameter=self.parameter, times=self.times, tuning=single)
+        return Curve(**fit, parameter=self.parameter, times=self.moments, tuning=single)
 
     def _kept(self, paths: Any) -> Any:
         return Sums.of(self.model, paths, self.edges)
@@ -166,7 +125,7 @@ class _Varying(Method):
         identity = np.broadcast_to(np.eye(len(others.names)), others.covariance.shape)
         carried = np.concatenate([-falls, identity], axis=1)
         whole = carried @ np.ascontiguousarray(others.covariance) @ carried.swapaxes(1, 2)
-        whole[:, : len(self.times), : len(self.times)] += covariance
+        whole[:, : len(self.moments), : len(self.moments)] += covariance
         values, nothing = np.hstack([values, others.values]), np.full(len(values), math.nan)
         return replace(
             others, names=self.names, values=values, covariance=whole, log_likelihood=nothing
@@ -175,33 +134,25 @@ class _Varying(Method):
     def targets(self, design: Design) -> Mapping[str, Any]:
         rest = {name: value for name, value in design.parameters.items() if name != self.parameter}
         truth = design.parameters[self.parameter]
-        curve = (profiles.at(self.parameter, truth, time) for time in self.times.tolist())
+        curve = (profiles.at(self.parameter, truth, time) for time in self.moments.tolist())
         constants = super().targets(replace(design, parameters=rest))
         return {**constants, **dict(zip(self.names, curve, strict=False))}
 
     def cost(self, design: Design) -> tuple[float, float]:
         values = len(self.edges) * self.model.basis.size
-        return 2e-5 + 1e-7 * values, 200 * values + 40 * len(self.edges) * (len(self.times) + 50)
+        return 2e-5 + 3e-8 * values, 80 * values + 80 * len(self.edges) * (len(self.moments) + 5)
 
 
+@dataclass(eq=False, kw_only=True)
 class Sieve(_Varying):
     """The MLE among polynomials with `size` coefficients, by default as many as suit the data."""
 
     name = "sieve"
+    size: int | None = None
 
-    def __init__(
-        self,
-        model: Model,
-        known: Mapping[str, float],
-        *,
-        size: int | None = None,
-        parameter: str | None = None,
-        times: Sequence[float] | None = None,
-        windows: int | None = None,
-        form: str = "corrected",
-    ) -> None:
-        super().__init__(model, known, parameter, times, windows, form)
-        self.size = None if size is None else checks.integer("size", size, most=100)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.size = None if self.size is None else checks.integer("size", self.size, most=100)
 
     def _default_windows(self, duration: float) -> int:
         return max(_WINDOWS // 2, 10 * self.size) if self.size else _WINDOWS
@@ -210,21 +161,22 @@ class Sieve(_Varying):
         sieve = Series(self._timeline(kept), self.size)
         joint, most, others = sieve.joint, sieve.most, len(self.constants)
         shapes = np.zeros((len(self.names), most + others))
-        shapes[: len(self.times), :most] = legendre(self.times, sieve.timeline.span, most)
-        shapes[len(self.times) :, most:] = np.eye(others)
+        shapes[: len(self.moments), :most] = legendre(self.moments, sieve.timeline.span, most)
+        shapes[len(self.moments) :, most:] = np.eye(others)
         values, covariance = (
             (shapes @ joint.values[..., None])[..., 0],
             shapes @ joint.covariance @ shapes.T,
         )
         result = replace(joint, names=self.names, values=values, covariance=covariance)
         # AIC counts the coefficients, not the times.
-        result.nuisances = (sieve.sizes - len(self.times)).astype(float)
+        result.nuisances = (sieve.sizes - len(self.moments)).astype(float)
         size = int(sieve.sizes[0])
         errors = np.sqrt(joint.covariance[:, range(size), range(size)])
         tuning = {"size": sieve.sizes.tolist(), "coefficients": joint.values[:, :size]}
         return result, tuning | {"coefficient_stderr": errors}
 
 
+@dataclass(eq=False, kw_only=True)
 class Local(_Varying):
     """The MLE near each time, weighted by Epanechnikov's kernel of half-width `bandwidth`.
 
@@ -233,23 +185,16 @@ class Local(_Varying):
     """
 
     name = "local"
+    bandwidth: float | None = None
+    degree: int | None = None
 
-    def __init__(
-        self,
-        model: Model,
-        known: Mapping[str, float],
-        *,
-        bandwidth: float | None = None,
-        degree: int | None = None,
-        parameter: str | None = None,
-        times: Sequence[float] | None = None,
-        windows: int | None = None,
-        form: str = "corrected",
-    ) -> None:
-        super().__init__(model, known, parameter, times, windows, form)
-        self.bandwidth = None if bandwidth is None else checks.positive("bandwidth", bandwidth)
-        usual = self.is_corrected * (1 + (bandwidth is None))
-        self.degree = checks.integer("degree", usual if degree is None else degree, least=0, most=2)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bandwidth is not None:
+            self.bandwidth = checks.positive("bandwidth", self.bandwidth)
+        usual = self.is_corrected * (1 + (self.bandwidth is None))
+        degree = usual if self.degree is None else self.degree
+        self._degree = checks.integer("degree", degree, least=0, most=2)
         self._bandwidths: smoothing.Bandwidths | None = None
 
     def _default_windows(self, duration: float) -> int:
@@ -269,7 +214,7 @@ class Local(_Varying):
                 least = 4 * longest
                 self._bandwidths = smoothing.Bandwidths(timeline.times, least, max(duration, least))
             return self._bandwidths.best(seen)
-        if self.bandwidth < (least := (self.degree + 1) * longest):
+        if self.bandwidth < (least := (self._degree + 1) * longest):
             raise InputError(
                 f"bandwidth = {self.bandwidth:g} spans too few steps or windows. "
                 f"Give at least {least:.3g}."
@@ -277,19 +222,20 @@ class Local(_Varying):
         return np.full(len(seen.scores), self.bandwidth)
 
     def _weights(self, places: Floats, seen: Observations, widths: Floats) -> Floats:
-        return smoothing.local_weights(places, seen.precisions, self.degree)
+        return smoothing.local_weights(places, seen.precisions, self._degree)
 
     def _curves(self, kept: Any) -> tuple[Estimates, Mapping[str, Any]]:
         timeline, seen, widths = self._observed(kept)
-        places = (timeline.times - self.times[:, None]) / widths[:, None, None]
+        places = (timeline.times - self.moments[:, None]) / widths[:, None, None]
         weights = self._weights(places, seen, widths)
         covariance = (weights * seen.variances[:, None]) @ weights.swapaxes(1, 2)
         falls = weights @ np.ascontiguousarray(seen.sensitivities)
         values = np.vecdot(weights, seen.scores[:, None])
-        tuning = {"bandwidth": widths.tolist(), "degree": [self.degree]}
+        tuning = {"bandwidth": widths.tolist(), "degree": [self._degree]}
         return self._joined(values, covariance, falls, seen.others), tuning
 
 
+@dataclass(eq=False, kw_only=True)
 class Kernel(Local):
     """The survey's 2.20, which divides each mode's change by its value, down to a `cutoff`.
 
@@ -298,24 +244,12 @@ class Kernel(Local):
     """
 
     name = "kernel"
+    cutoff: float | None = None
 
-    def __init__(
-        self,
-        model: Model,
-        known: Mapping[str, float],
-        *,
-        bandwidth: float | None = None,
-        degree: int | None = None,
-        cutoff: float | None = None,
-        parameter: str | None = None,
-        times: Sequence[float] | None = None,
-        windows: int | None = None,
-        form: str = "corrected",
-    ) -> None:
-        shared: dict[str, Any] = {"parameter": parameter, "times": times, "windows": windows}
-        super().__init__(model, known, bandwidth=bandwidth, degree=degree, form=form, **shared)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.require_known("gamma")
-        self.cutoff = None if cutoff is None else checks.positive("cutoff", cutoff)
+        self.cutoff = None if self.cutoff is None else checks.positive("cutoff", self.cutoff)
 
     def _kept(self, paths: Any) -> Frames:
         return as_frames(self.model, paths, self.name)
@@ -370,33 +304,26 @@ class Kernel(Local):
         return np.asarray(smoothing.epanechnikov(places) / (total * widths[:, None, None]))
 
 
+@dataclass(eq=False, kw_only=True)
 class Filter(_Varying):
     """The law of a hidden Gaussian `process` given the record so far, after Lototsky."""
 
     name = "filter"
+    process: profiles.Gaussian
 
-    def __init__(
-        self,
-        model: Model,
-        known: Mapping[str, float],
-        *,
-        process: profiles.Gaussian,
-        parameter: str | None = None,
-        times: Sequence[float] | None = None,
-        windows: int | None = None,
-        form: str = "corrected",
-    ) -> None:
-        super().__init__(model, known, parameter, times, windows, form)
-        if not isinstance(process, profiles.Gaussian):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.process, profiles.Gaussian):
             raise InputError(
-                f"process = {process!r} is not a random process. Make one with "
+                f"process = {self.process!r} is not a random process. Make one with "
                 'pyspde.profiles.gaussian, or use method = "local", which needs none.'
             )
-        self.process = process
 
     def _curves(self, kept: Sums) -> tuple[Estimates, Mapping[str, Any]]:
         timeline = self._timeline(kept)
         seen = Series(timeline, None, pilot=True).observations()
-        means, variances, falls = smoothing.filtered(seen, timeline.edges, self.times, self.process)
-        covariance = variances[:, None] * np.eye(len(self.times))
+        means, variances, falls = smoothing.filtered(
+            seen, timeline.edges, self.moments, self.process
+        )
+        covariance = variances[:, None] * np.eye(len(self.moments))
         return self._joined(means, covariance, falls, seen.others), {}

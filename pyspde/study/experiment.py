@@ -18,7 +18,7 @@ from ..model import Model
 from ..simulation import simulate
 from ..simulation.plans import make_plan
 from ..simulation.points import at_points
-from ..simulation.run import SLICE_SECONDS, Replications
+from ..simulation.run import Replications
 lazy from ..simulation.points.plan import PointPlan
 
 Snapshot = dict[str, Any]
@@ -26,7 +26,8 @@ Between = Callable[[Callable[[], Snapshot]], None]
 
 # Modes times replications in a batch, which keeps the estimator's arrays in cache.
 _BATCH_VALUES = 2**14
-_BATCH_BYTES = 2**24
+_BATCH_BYTES = 2**25
+_BATCH_SECONDS = 0.1
 _PACK_BYTES = 2**27
 MOST_PATHS = 10**6
 
@@ -154,7 +155,7 @@ class Experiment:
         most = _BATCH_VALUES / (self.paths * self.plan.model.basis.size)
         if self.keeps not in ("sums", "totals"):
             most = min(most, _BATCH_BYTES / max(self._fit_memory, 1))
-        count, pack = int(min(SLICE_SECONDS / self.seconds, most)), self.pack
+        count, pack = int(min(_BATCH_SECONDS / self.seconds, most)), self.pack
         return max(pack, count // pack * pack)
 
     @property
