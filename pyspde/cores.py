@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -11,6 +12,9 @@ BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS",
 # SLURM_NTASKS and SLURM_PROCID will not do: a batch script has them too.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 MOST_THREADS = 4096
+_MOST_CALLS_BETWEEN_TRIALS = 32
+# Threads that work for this share of the time have cores to themselves.
+_UNHINDERED = 0.8
 
 
 def setting(*names: str) -> int:
@@ -43,3 +47,31 @@ def _default_path_threads() -> int:
 
 # A study's threads set this to their share of the cores that the others leave idle.
 path_threads: ContextVar[Callable[[], int]] = ContextVar("threads", default=_default_path_threads)
+
+
+class Pace:
+    """Threads that must wait for busy cores are slower than one, so then both are tried.
+
+    The caller puts each call's time for a unit of work in `seconds`, by its number of threads.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: dict[int, float] = {}
+        self._calls, self._gap, self._trial = 0, 1, 0
+        self._clocks = time.perf_counter(), time.process_time()
+
+    def choose(self, most: int) -> int:
+        (wall, busy), self._clocks = self._clocks, (time.perf_counter(), time.process_time())
+        self._calls += 1
+        is_unhindered = self._clocks[1] - busy > _UNHINDERED * most * (self._clocks[0] - wall)
+        # The first call also touches new memory, so its time says little.
+        if self._calls <= 2 or is_unhindered:
+            self._gap, self._trial = 1, self._calls + 2
+            return most
+        faster, slower = sorted((most, 1), key=lambda threads: self.seconds.get(threads, 0))
+        if self._calls < self._trial:
+            return faster
+        # One slow call may have been chance, so the first trials come soon.
+        self._gap = min(2 * self._gap, _MOST_CALLS_BETWEEN_TRIALS)
+        self._trial = self._calls + self._gap
+        return slower

@@ -17,7 +17,6 @@ from .steppers import KernelStepper, Stepper
 # With fewer modes, threads would spend their time waiting for each other.
 _LEAST_MODES = 2**14
 _STRIP, _BLOCK, _SPARE_COLUMNS = 4096, 4, 7
-_CALLS_BETWEEN_TRIALS = 25
 
 
 def strip_layout(layout: Layout, model: Model) -> Layout | None:
@@ -31,29 +30,13 @@ def strip_layout(layout: Layout, model: Model) -> Layout | None:
     return layout.in_strips(strips) if strips else None
 
 
-class _Pace:
-    """Threads that must wait for busy cores are slower than one, so both are tried now and then."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[int, float] = {}
-        self._calls = 0
-
-    def choose(self, most: int) -> int:
-        self._calls += 1
-        # The first call also touches new memory, so its time says little.
-        if self._calls <= 2:
-            return most
-        faster, slower = sorted((most, 1), key=lambda threads: self.seconds.get(threads, 0))
-        return faster if self._calls % _CALLS_BETWEEN_TRIALS else slower
-
-
 class StripStepper(KernelStepper):
     """Each strip has its own stream, so the path is not the one that a single stream would give."""
 
     # Of one run.
     vectors: Floats
     series: Floats
-    pace: _Pace
+    pace: cores.Pace
 
     def _pack(self, matrices: list[tuple[Operator, Ints]]) -> None:
         strips, self.length = self.layout.strips, self.layout.size // self.layout.strips
@@ -82,7 +65,7 @@ class StripStepper(KernelStepper):
         if self.noisy:
             kernels.normals(streams.reshape(count * strips, -1).T, draws.T)
         run.arrays = {"strip_streams": streams, "draws": draws.reshape(count, -1)}
-        run.pace = _Pace()
+        run.pace = cores.Pace()
         run.vectors = aligned_zeros(*self.shape)
         run.series = aligned_zeros(strips, self.length * _BLOCK * (len(self.couplings) + 2))
         return run

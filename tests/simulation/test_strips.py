@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.sparse import diags_array
@@ -83,3 +85,20 @@ def test_a_run_continues_from_a_snapshot():
     second.restore(first.snapshot())
     list(second.slices())
     assert (second.frames == finished(plan, "path").frames).all()
+
+
+@pytest.mark.parametrize(("is_crowded", "expected"), [(False, 2), (True, 1)])
+def test_a_path_gives_up_its_threads_only_while_the_cores_are_busy(
+    is_crowded, expected, monkeypatch
+):
+    clocks = SimpleNamespace(wall=0.0, busy=0.0)
+    fake = SimpleNamespace(perf_counter=lambda: clocks.wall, process_time=lambda: clocks.busy)
+    monkeypatch.setattr(cores, "time", fake)
+    pace, chosen = cores.Pace(), []
+    for call in range(100):
+        chosen.append(threads := pace.choose(2))
+        is_slow = threads == 2 and (is_crowded or call == 10)
+        pace.seconds[threads] = 3 if is_slow else 1 / threads
+        clocks.wall += pace.seconds[threads]
+        clocks.busy += 3 if is_slow else 1
+    assert chosen.count(expected) >= 90
