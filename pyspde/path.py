@@ -53,10 +53,10 @@ class Path:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, frames: int | slice | Sequence[int] | Ints) -> Path:
-        """Some of the frames: `path[::10]`, or `path[-1]`."""
-        if isinstance(frames, int | np.integer):
-            frames = [frames]
+    def __getitem__(self, frames: slice | Sequence[int] | Ints) -> Path:
+        """Some of the frames: `path[::10]`, or `path[-1:]` for the last."""
+        if not isinstance(frames, slice) and np.ndim(frames) != 1:
+            raise InputError(f"path[{frames!r:.80}] is no path. Give a slice, such as path[-1:].")
         times, coefficients = self.times[frames], self.coefficients[frames]
         return type(self)(self.basis, times, coefficients, complete=self.complete)
 
