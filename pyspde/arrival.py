@@ -79,6 +79,8 @@ def forecast_arrival(
     Under mpirun or srun every rank makes this call. Rank zero gets the result, and the others None.
     No bit of it depends on the number of ranks or threads.
     """
+    if not (comm is None or hasattr(comm, "allgather")):
+        raise InputError(f"comm = {comm!r:.80} is not an mpi4py communicator. Give one, or None.")
     is_rank = comm is not None or launched_ranks() > 0
     mpi.abort_on_uncaught_errors()
     comm = mpi.world() if comm is None else comm
@@ -169,6 +171,8 @@ class _Ensemble:
             if isinstance(region, Mapping) and not hasattr(region, "dims")
             else {"region": region}
         )
+        if not named:
+            raise InputError("region names no region. Give one, or leave it out for the domain.")
         self.regions = {str(name): weights_of(own, basis, self.axes) for name, own in named.items()}
         self.is_stopped = False
 

@@ -135,6 +135,11 @@ class Basis:
     def functions(self, axis: int, positions: Floats, derivative: int = 0) -> Floats:
         """(position, index): the factors along one axis, each of mean square 1."""
         wavenumbers = self.wavenumbers(axis)
+        checks.fits_in_memory(
+            24 * len(positions) * len(wavenumbers),
+            f"A table of {len(wavenumbers):,} modes at {len(positions):,} positions",
+            "Use fewer of either, or positions at cell centres.",
+        )
         is_sine = np.full(wavenumbers.size, self.boundary == "dirichlet")
         if self.boundary == "periodic":
             is_sine[2::2] = True

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 lazy from scipy import fft
 
 from .arrays import Floats
 from .basis import AXES, Basis
 from .errors import InputError
+
+# From so many modes along an axis, an FFT is faster than a matrix.
+_FFT_MODES = 128
 
 
 def centres(basis: Basis, cells: Sequence[int]) -> list[Floats]:
@@ -33,8 +37,16 @@ def along_axes(matrices: Sequence[Floats], array: Floats) -> Floats:
 
 def evaluate(basis: Basis, coefficients: Floats, axes: Sequence[Floats]) -> Floats:
     """(..., mode) as values (..., x, y) at the given positions."""
-    matrices = [basis.functions(axis, positions) for axis, positions in enumerate(axes)]
-    return along_axes(matrices, basis.to_array(coefficients * basis.height))
+    array = basis.to_array(coefficients * basis.height)
+    for axis, positions in enumerate(axes):
+        place = axis - len(axes)
+        if _suits_fft(basis, axis, positions):
+            array = _to_centres(basis, array.swapaxes(place, -1), len(positions)).swapaxes(
+                place, -1
+            )
+        else:
+            array = along_axis(basis.functions(axis, positions), array, place)
+    return array
 
 
 def quadrature(basis: Basis, axis: int, positions: Floats) -> tuple[Floats, int]:
@@ -67,7 +79,6 @@ def resolved_modes(basis: Basis, axes: Sequence[Floats]) -> list[int]:
 
 def project(basis: Basis, values: Floats, axes: Sequence[Floats]) -> Floats:
     """Values (..., x, y) at cell centres or nodes as (..., mode)."""
-    matrices = []
     for axis, given in enumerate(axes):
         (positions, weights), resolved = quadrature(basis, axis, given)
         if resolved < basis.modes[axis]:
@@ -75,18 +86,51 @@ def project(basis: Basis, values: Floats, axes: Sequence[Floats]) -> Floats:
                 f"{len(given)} points along {AXES[axis]} resolve {resolved} modes, and the basis "
                 f"has {basis.modes[axis]}. Use fewer modes or a finer grid."
             )
-        matrices.append(basis.functions(axis, positions).T * weights)
-    return basis.from_array(along_axes(matrices, values)) / basis.height
+        place = axis - len(axes)
+        if _suits_fft(basis, axis, positions):
+            means = _from_centres(basis, values.swapaxes(place, -1))
+            values = means[..., : basis.modes[axis]].swapaxes(place, -1)
+        else:
+            values = along_axis(basis.functions(axis, positions).T * weights, values, place)
+    return basis.from_array(values) / basis.height
 
 
 def project_centres(basis: Basis, values: Floats) -> Floats:
-    """`project` on one axis, by FFT, from more cell centres than twice the modes."""
-    count, modes = len(values), basis.modes[0]
+    """`project` on one axis, from more cell centres than modes."""
+    return project(basis, values, centres(basis, [len(values)]))
+
+
+def _suits_fft(basis: Basis, axis: int, positions: Floats) -> bool:
+    """Whether the modes are many, and the positions are cell centres that tell them all apart."""
+    count, modes = len(positions), basis.modes[axis]
+    if not _FFT_MODES <= modes <= count - (basis.boundary != "neumann"):
+        return False
+    return bool(
+        abs(positions * (count / basis.lengths[axis]) - np.arange(count) - 0.5).max() < 1e-9
+    )
+
+
+def _half_cell(count: int) -> NDArray[np.complex128]:
+    """Each wave's height, and its turn from the wall to the first centre."""
+    waves = np.arange(count // 2 + 1)
+    return np.asarray(np.where(waves, np.sqrt(2), 1) * np.exp(1j * np.pi / count * waves))
+
+
+def _from_centres(basis: Basis, values: Floats) -> Floats:
+    """Along the last axis, the mean of the values times each function."""
+    count = values.shape[-1]
     if basis.boundary == "periodic":
-        waves = fft.rfft(values) * np.exp(-1j * np.pi / count * np.arange(count // 2 + 1))
-        means = np.delete(waves.conj().view(float), 1) / count * np.sqrt(2)
-        means[0] /= np.sqrt(2)
-    else:
-        transform = fft.dst if basis.boundary == "dirichlet" else fft.dct
-        means = transform(values, norm="ortho") / np.sqrt(count)
-    return basis.from_array(means[:modes]) / basis.height
+        waves = np.ascontiguousarray(fft.rfft(values).conj() * (_half_cell(count) / count))
+        return np.delete(waves.view(float), 1, axis=-1)
+    transform = fft.dst if basis.boundary == "dirichlet" else fft.dct
+    return np.asarray(transform(values, norm="ortho") / np.sqrt(count))
+
+
+def _to_centres(basis: Basis, factors: Floats, count: int) -> Floats:
+    if basis.boundary == "periodic":
+        waves = np.zeros((*factors.shape[:-1], count // 2 + 1), complex)
+        waves[..., 0] = factors[..., 0]
+        waves.view(float)[..., 2 : factors.shape[-1] + 1] = factors[..., 1:] / 2
+        return np.asarray(fft.irfft(waves.conj() * _half_cell(count), count, norm="forward"))
+    transform = fft.idst if basis.boundary == "dirichlet" else fft.idct
+    return np.asarray(transform(factors * np.sqrt(count), n=count, norm="ortho"))

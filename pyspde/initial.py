@@ -66,7 +66,7 @@ def coefficients(basis: Basis, initial: Any, observed: Basis) -> Floats:
         # Sines and periodic functions lose a mode to aliasing on as many cells as modes.
         spare = int(oversample == 1 and basis.boundary != "neumann")
         cells = [oversample * count + spare for count in basis.modes]
-        size = 64 * math.prod(cells) + 24 * max(cells) * max(basis.modes)
+        size = 64 * math.prod(cells)
         checks.fits_in_memory(size, f"Projecting on {cells} cells", "Lower oversample or modes.")
         axes = grids.centres(basis, cells)
         return grids.project(basis, fields.sample("initial", initial, axes), axes)

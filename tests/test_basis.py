@@ -86,3 +86,15 @@ def test_unusable_fields_are_refused_with_the_cause(change, message):
 def test_bad_bases_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         Basis(*arguments)
+
+
+@pytest.mark.parametrize("boundary", ["neumann", "dirichlet", "periodic"])
+@pytest.mark.parametrize(("modes", "cells"), [(128, 129), (129, 130), (131, 263), (130, 260)])
+def test_many_modes_go_by_fft_to_the_same_values(boundary, modes, cells):
+    basis = pyspde.Basis((3, 2), (modes, 2), boundary, constant=True)
+    coefficients = np.random.default_rng(1).standard_normal((2, basis.size))
+    axes = grids.centres(basis, (cells, 5))
+    matrices = [basis.functions(*pair) for pair in enumerate(axes)]
+    expected = np.einsum("xi,yj,tij->txy", *matrices, basis.to_array(coefficients)) * basis.height
+    assert grids.evaluate(basis, coefficients, axes) == pytest.approx(expected, abs=1e-10)
+    assert grids.project(basis, expected, axes) == pytest.approx(coefficients, abs=1e-10)

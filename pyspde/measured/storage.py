@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 import pyspde
+from pyspde import checks
 from pyspde.errors import InputError
 from pyspde.study import files
 
@@ -41,6 +42,7 @@ _PLAIN = ("log_likelihood", "converged", "unresolved_variance", "checks", "notes
 
 
 def write(dataset: xr.Dataset, file: str | os.PathLike[str], *, overwrite: bool) -> None:
+    file, overwrite = checks.file_name("file", file), checks.flag("overwrite", overwrite)
     with files.replacing(files.new(file, overwrite=overwrite)) as temporary:
         dataset.to_netcdf(temporary, engine="netcdf4")
 

@@ -47,7 +47,8 @@ def read_current(
     """
     checks.instance("record", record, Record)
     checks.flag("steady", steady)
-    u, v, velocity_units = (each and str(each) for each in (u, v, velocity_units))
+    if not all(isinstance(each, str | None) for each in (u, v, velocity_units)):
+        raise InputError("u, v and velocity_units are names. Give them as text, in quotes.")
     chosen, components = Options.of(options), []
     with ExitStack() as files, remarking() as remarks:
         for role, name in (("u", u), ("v", v)):

@@ -99,6 +99,8 @@ def read_sensors(
         else:
             dataset, options = sources.load(data, options, remarks, files)
             field = _from_dataset(dataset, options, remarks)
+        if not field.size:
+            raise InputError(f"{field.name} has no readings. Give a record that has.")
         time, x = field.dims
         clock_unit, times, frames = None, np.zeros(1), np.zeros(1, np.int64)
         if field.sizes[time] > 1:

@@ -97,16 +97,11 @@ def column_labels(path: Path, options: Options) -> list[tuple[str, str]]:
     return [] if header is None else [column for column in header[3] if column[0]]
 
 
-def _categorical(column: pd.Series) -> pd.Series:
-    """Unsorted, as sorting a million distinct texts takes longer than reading them."""
-    codes, distinct = pd.factorize(column.to_numpy())
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object)))
-
-
 class Sheet:
-    """Cells as text, indexed by line number. Each distinct text is converted once."""
+    """`cells` are indexed by line number, and give each cell's place in its column's `texts`.
 
-    cells: pd.DataFrame
+    So each distinct text is converted once.
+    """
 
     def __init__(self, path: Path, options: Options, *, is_narrow: bool = False) -> None:
         if path.stat().st_size > MOST_BYTES:
@@ -116,7 +111,7 @@ class Sheet:
             )
         self.path = path
         try:
-            self._read(options.encoding, is_narrow)
+            written = self._read(options.encoding, is_narrow)
         except UnicodeError, LookupError:
             raise InputError(
                 f"{path} is not text in the encoding {options.encoding.removesuffix('-sig')}. Save "
@@ -127,22 +122,26 @@ class Sheet:
                 f"Cannot read {path}: {str(error).strip().rstrip('.')}. Give every row the "
                 "header's columns, and quote a cell that holds the separator."
             ) from None
-        self.texts = {n: text.cleaned(self.cells[n].cat.categories.to_numpy()) for n in self.units}
-        self.cells = self.cells[sum(self.filled(name).astype(int) for name in self.units) > 1]
+        self.cells, self._written = pd.DataFrame(index=written.index), {}
+        for name in self.units:
+            self.cells[name], self._written[name] = pd.factorize(written[name].to_numpy())
+        self.texts = {name: text.cleaned(own.tolist()) for name, own in self._written.items()}
+        self._filled = {name: own.to_numpy() != "" for name, own in self.texts.items()}
+        is_kept = sum(self.filled(name).astype(int) for name in self.units) > 1
+        self.cells = self.cells[is_kept]
         for name, texts in self.texts.items():
-            if text.is_plain(texts.tolist()):
-                continue
-            totals = self._by_row(name, texts.str.fullmatch(_TOTALS).astype(bool))
-            # A label on many rows is a category, such as a statistic to select.
-            if totals.sum() == 1:
-                self.refuse(totals, name, "marks a summary of other rows. Drop the row")
+            if not text.is_plain(texts.tolist()):
+                totals = self._by_row(name, texts.str.fullmatch(_TOTALS).astype(bool))
+                # A label on many rows is a category, such as a statistic to select.
+                if totals.sum() == 1:
+                    self.refuse(totals, name, "marks a summary of other rows. Drop the row")
         self.decimal = (
             checks.choice("--decimal", options.decimal, ".,")
             if options.decimal is not None
             else text.decimal_mark(pd.concat(map(self._sample, self.units)))
         )
 
-    def _read(self, encoding: str, is_narrow: bool) -> None:
+    def _read(self, encoding: str, is_narrow: bool) -> pd.DataFrame:
         with self.path.open(encoding=encoding) as file:
             header = _header(list(islice(file, _LINES_SAMPLED)), is_narrow)
             if header is None and is_narrow:
@@ -170,7 +169,7 @@ class Sheet:
             for _ in range(first):
                 file.readline()
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                self.cells = pd.read_csv(
+                cells = pd.read_csv(
                     file,
                     sep=r"\s+" if separator == " " else separator,
                     names=[*labels, "past the header"],
@@ -179,27 +178,31 @@ class Sheet:
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     index_col=False,
-                ).apply(_categorical)
-        self.cells.index += first + 1
-        self.cells = self.cells[~self.cells[labels[0]].str.startswith("#").astype(bool)]
-        if (spilled := self.cells["past the header"].str.strip() != "").any():
-            raise csv.Error(f"line {spilled.idxmax()} has more cells than the header")
+                )
+        cells.index += first + 1
+        starts = cells[labels[0]]
+        cells = cells[~starts.isin([start for start in starts.unique() if start.startswith("#")])]
+        for extra in cells["past the header"].unique():
+            if extra.strip():
+                line = (cells["past the header"] == extra).idxmax()
+                raise csv.Error(f"line {line} has more cells than the header")
+        return cells
 
     def _sample(self, name: str) -> pd.Series:
-        texts = self.texts[name]
-        return texts[texts != ""].iloc[:: 1 + len(texts) // 2000]
+        filled = np.flatnonzero(self._filled[name])
+        return self.texts[name].iloc[filled[:: 1 + len(filled) // 2000]]
 
     def find(self, option: str, wanted: object) -> str:
         return names.find(option, _split_label(str(wanted))[0], self.units)
 
     def _by_row(self, name: str, distinct: Any) -> NDArray[Any]:
-        return np.asarray(np.asarray(distinct)[self.cells[name].cat.codes])
+        return np.asarray(np.asarray(distinct)[self.cells[name].to_numpy()])
 
     def words(self, name: str) -> NDArray[Any]:
         return self._by_row(name, self.texts[name])
 
     def filled(self, name: str) -> NDArray[np.bool_]:
-        return self._by_row(name, self.texts[name] != "")
+        return self._by_row(name, self._filled[name])
 
     def is_numeric(self, name: str) -> bool:
         are_numbers = text.are_numbers(self._sample(name))
@@ -228,6 +231,5 @@ class Sheet:
     def refuse(self, rows: NDArray[np.bool_], name: str, complaint: str) -> None:
         if rows.any():
             line = self.cells.index[rows.argmax()]
-            raise InputError(
-                f"Line {line} of {self.path}: {name} = {self.cells[name][line]!r} {complaint}."
-            )
+            cell = self._written[name][self.cells[name][line]]
+            raise InputError(f"Line {line} of {self.path}: {name} = {cell!r} {complaint}.")

@@ -51,7 +51,7 @@ def read(
         )
         sheet.cells = sheet.cells[~unplaced]
     moments = times(sheet, time, options) if time else np.zeros(len(sheet.cells))
-    distinct, frame = np.unique(moments, return_inverse=True)
+    frame, distinct = pd.factorize(moments, sort=True)
     clock = time[0] if time else "time"
     dimensions, shape, positions, place = _places(sheet.numbers(x), sheet.numbers(y), x, y)
     if len(distinct) * np.prod(shape) > MOST_VALUES:
@@ -152,18 +152,19 @@ def _places(
     x: Floats, y: Floats, x_name: str, y_name: str
 ) -> tuple[list[str], list[int], list[Floats], Ints]:
     """Dimensions, shape, positions along x and y, and each row's index among the places."""
-    stations, station = np.unique(x + 1j * y, return_inverse=True)
     (along_x, column), (along_y, row) = _lines(x), _lines(y)
     cells = len(along_x) * len(along_y)
+    station, stations = pd.factorize(column * len(along_y) + row, sort=True)
     if min(len(along_x), len(along_y)) < len(stations) >= _LEAST_SHARE_OF_GRID * cells:
         shape = [len(along_y), len(along_x)]
         return [y_name, x_name], shape, [along_x, along_y], row * len(along_x) + column
-    return ["station"], [len(stations)], [stations.real, stations.imag], station
+    positions = [along_x[stations // len(along_y)], along_y[stations % len(along_y)]]
+    return ["station"], [len(stations)], positions, station
 
 
 def _lines(positions: Floats) -> tuple[Floats, Ints]:
     """The distinct positions and each row's index, with any whole line of a grid put back."""
-    distinct, index = np.unique(positions, return_inverse=True)
+    index, distinct = pd.factorize(positions, sort=True)
     if len(distinct) > 2:
         gaps = np.diff(distinct)
         steps = gaps / np.median(gaps)

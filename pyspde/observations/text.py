@@ -1,5 +1,6 @@
 """Numbers and dates as people and spreadsheets write them."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -25,15 +26,15 @@ def _number(decimal: str) -> str:
 
 def is_plain(texts: list[str]) -> bool:
     """Whether all may be numbers as programs write them, or empty. Those are quicker to read."""
-    others = "".join(texts).encode(errors="replace").translate(None, b"-+0123456789.eE")
+    lines = "\n".join(["", *texts, ""]).encode(errors="replace")
     # Dashes and dots alone stand for gaps.
-    return not others and all(text.strip("-.") for text in texts if text)
+    return not (lines.translate(None, b"-+0123456789.eE\n") or re.search(rb"\n[-.]++\n", lines))
 
 
 def cleaned(texts: Iterable[str]) -> pd.Series:
     """Trimmed, and empty where the text stands for a gap."""
-    written = pd.Series(list(texts), dtype=object)
-    if is_plain(written.tolist()):
+    written = pd.Series(listed := list(texts), dtype=object)
+    if is_plain(listed):
         return written
     trimmed = written.str.translate(_SPELLING).str.strip()
     return trimmed.mask(trimmed.str.fullmatch(_GAPS).astype(bool), "")
@@ -61,7 +62,9 @@ def numbers(texts: pd.Series, decimal: str) -> Floats:
     """NaN where a text is no number."""
     if decimal == "." and is_plain(written := texts.tolist()):
         with suppress(ValueError):
-            return np.array([text or "nan" for text in written], float)
+            return np.array(
+                [text or "nan" for text in written] if "" in written else written, float
+            )
     plain = str.maketrans(dict.fromkeys(" '\u2019,.", "") | {decimal: "."})
     valid = texts.where(are_numbers(texts, decimal), "nan")
     return np.array([float(text.translate(plain)) for text in valid])
