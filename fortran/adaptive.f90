@@ -144,8 +144,8 @@ contains
          end do
          if (n == m) is_frame = is_frame(1)
          if (n == m) is_step = is_step(1)
-         if (any(is_frame > 0)) call add_frame(n/lanes, is_frame, is_step, u(:, :, now), &
-                                               e%stages(:n), tally)
+         if (any(is_frame > 0)) call add_frame(e%threads, n/lanes, is_frame, is_step, &
+                                               u(:, :, now), e%stages(:n), tally)
       end subroutine tally_frames
 
       subroutine commit()
@@ -175,14 +175,15 @@ contains
 
    !> `tally` holds the last frame's u and drift N, and then the sums of the products of
    !> [change in u, u, N, change in N], in the order (1,1), (1,2), ..., (2,2), ...
-   pure subroutine add_frame(rows, is_frame, is_step, u, drift, tally)
-      integer(int64), intent(in) :: rows
+   subroutine add_frame(threads, rows, is_frame, is_step, u, drift, tally)
+      integer(int64), intent(in) :: threads, rows
       real(real64), intent(in) :: is_frame(lanes), is_step(lanes)
       real(real64), intent(in) :: u(lanes, rows), drift(lanes, rows)
       real(real64), intent(inout) :: tally(lanes, 12, rows)
       real(real64) :: a, b, c, d, x, y
       integer(int64) :: row, l
 
+      !$omp parallel do schedule(static) num_threads(threads)
       do row = 1, rows
          !$omp simd private(a, b, c, d, x, y)
          do l = 1, lanes

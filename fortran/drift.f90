@@ -41,7 +41,7 @@ contains
       integer(int64) :: count, i
 
       terms%scratch = source
-      do i = 1, 4
+      do i = 1, 3
          call read_reals(source, skipped)
       end do
       call read_integer(source, count)
@@ -75,9 +75,14 @@ contains
       type(drift), intent(in) :: terms
       integer(int64), intent(in) :: what
 
-      if (has_failed(terms)) return
-      terms%answered(1) = 0
-      call terms%python(what)
+      ! Only the thread that Python started has its settings and its signals.
+      !$omp master
+      if (.not. has_failed(terms)) then
+         terms%answered(1) = 0
+         call terms%python(what)
+      end if
+      !$omp end master
+      !$omp barrier
    end subroutine ask
 
    pure logical function has_failed(terms)
@@ -97,9 +102,15 @@ contains
       do i = 1, size(terms%inputs)
          call to_grid(terms%inputs(i), u, terms%fields((i - 1)*n + 1:i*n))
       end do
-      if (size(terms%shown) > 0) terms%shown = u
-      if (terms%asks /= 0) call ask(terms, ask_drift)
-      if (size(terms%extra) > 0) total = terms%extra
+      if (terms%asks /= 0) then
+         !$omp master
+         if (size(terms%shown) > 0) terms%shown = u
+         !$omp end master
+         call ask(terms, ask_drift)
+         !$omp single
+         if (size(terms%extra) > 0) total = terms%extra
+         !$omp end single
+      end if
       do i = 1, size(terms%outputs)
          call add_up(i, n, size(terms%fields, kind=int64)/n, size(terms%scales, kind=int64), &
                      terms%products, terms%scales, terms%powers, terms%fields, terms%total)
@@ -108,13 +119,14 @@ contains
    end subroutine evaluate
 
    !> In pieces that stay in the first cache.
-   pure subroutine add_up(output, n, count, rows, products, scales, powers, fields, total)
+   subroutine add_up(output, n, count, rows, products, scales, powers, fields, total)
       integer(int64), intent(in) :: output, n, count, rows, products(3, rows)
       real(real64), intent(in) :: scales(rows), powers(:), fields(n, count)
       real(real64), intent(out) :: total(n)
       integer(int64), parameter :: piece = 512
       integer(int64) :: first, last, row
 
+      !$omp do schedule(static)
       do first = 1, n, piece
          last = min(first + piece - 1, n)
          if (output == 1 .and. size(powers) > 0) then

@@ -505,7 +505,7 @@ contains
       end do
    end subroutine weigh_rows
 
-   !> See `run_pack`. `schedule` is [last, final, every, budget].
+   !> See `run_pack`. `schedule` is [last, final, every, budget, threads].
    subroutine integrate(integers, reals, dt, schedule, origins, clocks, streams, states, given, &
                         places, kept, shocks, tables, floors, work, ni, nr, paths, nc, ns, m, &
                         ng, nm, nk, nz, nt, levels, n, nv)
@@ -513,7 +513,7 @@ contains
       use spde_field_step, only: equation, read_equation
       use spde_tape, only: tape
       integer(int64), intent(in) :: ni, nr, paths, nc, ns, m, ng, nm, nk, nz, nt, levels, n, nv
-      integer(int64), intent(in) :: schedule(4), places(nm)
+      integer(int64), intent(in) :: schedule(5), places(nm)
       integer(int64), intent(in), target :: integers(ni)
       real(real64), intent(inout), target :: reals(nr)
       real(real64), intent(in) :: dt, origins(paths), given(m, ng)
@@ -527,6 +527,7 @@ contains
 
       source = tape(integers, reals)
       call read_equation(source, e)
+      e%threads = schedule(5)
       do first = 1, paths, e%terms%pack
          last = min(first + e%terms%pack - 1, paths)
          call run_pack(e, m, n, dt, schedule(1), schedule(2), schedule(3), schedule(4), &

@@ -20,7 +20,7 @@ from ..multiplied import LogPath
 from ..path import Frames
 from .fit import Estimates, Fit, inverted, unidentified
 from .method import Method, independent
-from .records import as_paths
+from .records import as_list, as_paths
 from .scoring import direction
 
 _EPSILON = float(np.finfo(float).eps)
@@ -58,9 +58,8 @@ class Logs:
 
     @classmethod
     def read(cls, model: Model, data: Any) -> Logs:
-        records = data if isinstance(data, list | tuple) else [data]
         changes, lengths, rounding = [], [], np.zeros(model.basis.size)
-        for record, path in zip(records, as_paths(model, data), strict=True):
+        for record, path in zip(as_list(data), as_paths(model, data), strict=True):
             sizes = abs(path.coefficients)
             errors = np.full(sizes.shape, _EPSILON)
             if isinstance(path, LogPath):

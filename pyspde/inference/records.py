@@ -17,12 +17,17 @@ from ..sums import Sums
 from .aliasing import require_unaliased
 
 
+def as_list(data: Any) -> Sequence[Any]:
+    """The records to pool."""
+    return data if isinstance(data, list | tuple) else [data]
+
+
 def as_paths(model: Model, data: Any, *, widen: bool = False) -> Sequence[Path]:
     """The data in one basis. If `widen`, it has some modes beyond the model's, as regressors."""
     basis = model.basis
     wanted = basis.with_modes([n + widen * max(4, n // 4) for n in basis.modes])
     paths = []
-    for record in data if isinstance(data, list | tuple) else [data]:
+    for record in as_list(data):
         if not isinstance(record, Path) and not fields.is_labelled(record):
             raise InputError(
                 f"Cannot estimate from {type(record).__name__}. Give a Path, or a DataArray with "

@@ -28,13 +28,16 @@ class Tables:
     signs: Floats
 
 
-def _radices(length: int) -> list[int]:
-    radices = []
+def fourier_tables(size: int) -> tuple[Ints, Ints, Floats]:
+    """For fortran/fourier.f90: its radices, where it leaves each result, and the roots of 1."""
+    radices, length = [], size
     for radix in (4, 2, *range(3, math.isqrt(length) + 1, 2)):
         while length % radix == 0:
             radices.append(radix)
             length //= radix
-    return radices + [length] * (length > 1)
+    radices += [length] * (length > 1)
+    roots = np.exp(2j * np.pi * np.arange(size) / size).view(float)
+    return np.array(radices, np.int64), np.arange(size).reshape(radices).T.ravel(), roots
 
 
 def _samples(is_periodic: bool, points: int, nodes: bool) -> tuple[int, float, Ints, Ints]:
@@ -69,10 +72,7 @@ def tables(basis: Basis, axis: int, points: int, nodes: bool, order: int, back: 
     weights = (heights[:, None] / 2 * amounts).view(float)
     bins, parts = np.repeat(np.outer(waves, sides) % half, 2, axis=1), np.array([0, 1, 0, 1])
 
-    radices = _radices(half)
-    # Where the transform leaves each of its results.
-    places = np.arange(half).reshape(radices).T.ravel()
-    roots = np.exp(2j * np.pi * np.arange(half) / half).view(float)
+    radices, places, roots = fourier_tables(half)
     signs = np.where(mirrored, (-1.0) ** (order + (basis.boundary == "dirichlet")), 1.0)
     if back:
         # The transpose is the same transform, with real and imaginary parts exchanged.
@@ -81,7 +81,7 @@ def tables(basis: Basis, axis: int, points: int, nodes: bool, order: int, back: 
     else:
         sources, weights = _by_row(2 * bins + parts, weights, length)
         slots = 2 * places[samples // 2] + samples % 2
-    return Tables(np.array(radices, np.int64), sources, slots + 1, roots, weights, signs)
+    return Tables(radices, sources, slots + 1, roots, weights, signs)
 
 
 def _by_row(rows: Ints, weights: Floats, count: int) -> tuple[Ints, Floats]:

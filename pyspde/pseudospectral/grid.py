@@ -21,6 +21,8 @@ from .tape import Tape
 
 # Each pass brings the next axis to the front.
 _PASSES = {1: (0,), 2: (0, 1), 3: (0, 2, 1)}
+# With fewer for each, threads would spend their time waiting for each other.
+_THREAD_POINTS = 2**13
 
 
 class Grid:
@@ -36,6 +38,9 @@ class Grid:
         self.state_size = self.room * self.pack
         self.size = padded(math.prod(points)) * self.pack
         self.axes = own_points(basis) if nodes else grids.centres(basis, points)
+        self.most_threads = (
+            max(min(self.size // _THREAD_POINTS, min(points) // LANES), 1) if self.pack == 1 else 1
+        )
         self._kept: dict[Any, Any] = {}
 
     def kept(self, key: Any, make: Callable[[], Any]) -> Any:
@@ -64,8 +69,7 @@ class Grid:
 
     def write_scratch(self, tape: Tape) -> None:
         """Enough for any smaller grid too."""
-        for size in (self.size, 2 * LANES * (max(self.points) + 1)):
-            tape.zeros(size)
+        for size in (self.size, self.size, self.most_threads * 4 * LANES * (max(self.points) + 1)):
             tape.zeros(size)
 
     def write_transform(self, tape: Tape, through: Through, *, back: bool) -> None:

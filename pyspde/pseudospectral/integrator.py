@@ -1,17 +1,18 @@
 """Time steps for equations on a grid: the Python side of fortran/adaptive.f90."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-from scipy.special import exprel
 
-from .. import grids
+from .. import cores, grids
 from .._kernels import kernels
 from ..arrays import Floats, Ints, Mask, aligned_zeros
 from ..basis import Basis
+from ..exponentials import exprel
 from ..model import Model
 from ..terms import Function, Through, powers_of
 from .drift import Drift, Extra, apply
@@ -50,9 +51,8 @@ def highest(basis: Basis) -> Mask:
 
 def slope_weight(z: Floats) -> Floats:
     """(exp(z) - 1 - z) / z**2."""
-    is_small = abs(z) < 0.01
     series = 1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z / 720)))
-    return np.where(is_small, series, (exprel(z) - 1) / np.where(is_small, 1, z))
+    return np.divide(exprel(z) - 1, z, series, where=~(abs(z) < 0.01))
 
 
 def step_seconds(model: Model) -> float:
@@ -157,6 +157,7 @@ class Integrator:
         tape.finish()
         self._tables = np.zeros((_LEVELS, _COLUMNS, grid.room))
         self._floors = np.full(_LEVELS, -1.0)
+        self._pace = cores.Pace()
         self._work = aligned_zeros(25, grid.state_size)
 
     def _tabulate(self, level: int) -> None:
@@ -228,12 +229,14 @@ class Integrator:
         grid, tape = self.grid, self.tape
         packs = -(-len(kept) // grid.pack)
         budget = max(4, int(0.04 / (step_seconds(self.model) * grid.pack * packs)))
+        threads = self._pace.choose(min(cores.path_threads.get()(), grid.most_threads))
+        start, tried = time.perf_counter(), int(walkers.substeps.sum())
         with tape.answering(self._answer):
             kernels.integrate(
                 tape.integers,
                 tape.reals,
                 self.dt,
-                [last, final or last, every, budget],
+                [last, final or last, every, budget, threads],
                 walkers.origins,
                 walkers.clocks.T,
                 walkers.streams.T,
@@ -246,4 +249,6 @@ class Integrator:
                 self._floors,
                 self._work.T,
             )
+        tried = max(int(walkers.substeps.sum()) - tried, 1)
+        self._pace.seconds[threads] = (time.perf_counter() - start) / tried
         return bool(((walkers.clocks[:, _STEPS] >= last) | walkers.failed).all())

@@ -13,7 +13,8 @@ from ..arrays import Floats
 from ..errors import InputError, ResolutionWarning
 from ..multiplied import CellPath, PositivePath, SpectralPath
 from ..path import Frames, Path
-from ..pseudospectral.drift import Cells, Drift, Extra
+from ..pseudospectral.cells import Cells
+from ..pseudospectral.drift import Drift, Extra
 from ..pseudospectral.grid import dealiased
 from ..pseudospectral.integrator import SCHEMES, Integrator, Walkers, step_seconds
 from ..sums import Tally

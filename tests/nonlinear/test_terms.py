@@ -6,7 +6,8 @@ import pytest
 import pyspde
 from pyspde import Basis, Model, flows, grids, models, terms
 from pyspde.multiplied import own_points
-from pyspde.pseudospectral.drift import Cells, Drift
+from pyspde.pseudospectral.cells import Cells
+from pyspde.pseudospectral.drift import Drift
 
 BOUNDARIES = ["neumann", "dirichlet", "periodic"]
 

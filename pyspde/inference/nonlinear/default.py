@@ -18,11 +18,13 @@ from ...sums import Tally
 from ..fit import Estimates, Fit
 from ..method import Method, independent
 from .differences import likeliest
-from .equations import Equations, Unknowns, sandwich
+from .equations import Equations, sandwich
 from .pilots import least, screened, whitened
 from .reading import layout_of, noise_per_value, read, rows_of
 from .series import Layout, Products, Reader, Record
-from .twins import TOO_COARSE, Twins
+from .stretches import TOO_COARSE
+from .twins import Twins
+from .unknowns import Unknowns
 
 # Of the fastest mode in one step. Below this, twins are seldom needed.
 _SMALL_DECAY = 0.1
@@ -33,7 +35,7 @@ _ROUNDS = 8
 # Dividing by an amplitude within so many times the noise of measurement would only magnify that.
 _ABOVE_BLUR = 15
 # Where the bias is more than this share of an estimate, it changes with the estimate.
-_STEEP = 0.03
+_STEEP = 0.02
 
 
 class Trapezoid(Method):
@@ -150,6 +152,8 @@ def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats,
         is_used &= equations.inflation <= max(1.5, 3 * least(equations, equations.inflation))
     if equations.used.sum() > is_used.sum() > len(point):
         equations.used = is_used
+        # The twins that chose the equations would understate the bias of those that they kept.
+        twins.seed += 1
         found = twins.measure(point, products, twins.least)
 
     pairs, size = twins.least, len(point)
@@ -169,11 +173,12 @@ def _corrected(twins: Twins, products: Products, point: Floats) -> tuple[Floats,
         if not is_sound:
             break
         scales = _scales(unknowns, point, errors)
-        shares, point = moved / scales, roots[0]
+        variance = unknowns.values(roots)["sigma"] ** 2
+        shares, point = abs(np.linalg.solve(slopes[0], found.offset / variance)) / scales, roots[0]
         is_steep = (shares > _STEEP) & ~is_sloped
         # What the bias would change by, were it measured at the new root.
         left = (moved / errors).max() * max(
-            2 * shares[~is_sloped].max(initial=0), is_sloped.any() / 5
+            4 * shares[~is_sloped].max(initial=0), is_sloped.any() / 5
         )
         if left < ALLOWED_BIAS and not is_steep.any():
             return point, covariance

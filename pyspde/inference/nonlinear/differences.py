@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-lazy from scipy.special import softmax
+from scipy.special import softmax
 
 from ... import fields, grids, terms
 from ...arrays import Floats, Ints
@@ -17,9 +17,11 @@ from ...errors import InputError, ResolutionWarning
 from ...model import Model, Term
 from ...multiplied import SpectralPath, own_points
 from ...terms import FieldTerm, Product, Through
-from .equations import Equations, Unknowns
+from ..records import as_list
+from .equations import Equations
 from .pilots import whitened
 from .series import Layout, Reader, Record
+from .unknowns import Unknowns
 
 # A wrong choice gains this much log-likelihood less than once in a thousand times.
 _DECISIVE = 5
@@ -44,7 +46,7 @@ def likeliest(
     Then the covariance that not knowing the finer grid adds to an estimate.
     """
     model, basis, none = layout.model, layout.model.basis, np.zeros(())
-    first = data[0] if isinstance(data, list | tuple) else data
+    first = as_list(data)[0]
     is_known = layout.complete or isinstance(first, SpectralPath)
     if is_known or terms.laplacian not in model.terms.values() or min(basis.modes) < 4:
         return layout, none

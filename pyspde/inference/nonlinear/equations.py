@@ -5,75 +5,23 @@ zero although the rule is implicit. As dt falls they become those of maximum lik
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy.special import exprel
 
 from ...arrays import Floats, Ints, Mask
-from ...model import Model
+from ...exponentials import exact_step
 from ...pseudospectral.integrator import slope_weight
 from ..fit import NO_NOISE, Estimates, inverted, standardised
-from ..scoring import Local, maximise
+from ..scoring import Local, direction, maximise
 from .series import Layout, Products
+from .unknowns import Unknowns
 
 _MOST_STEPS = 30
 # In standard errors: the last step of a search, and the nudge of a finite difference.
 _SETTLED, _NUDGE = 3e-3, 0.1
-
-
-class Unknowns:
-    """A point holds the unknown terms' factors, in which the drift is linear, then any gamma, then
-    any log sigma."""
-
-    def __init__(self, model: Model, known: Mapping[str, float]) -> None:
-        self.model, self.known = model, known
-        self.names = tuple(name for name in model.parameters if name not in known)
-        self.drift = [name for name in model.terms if name not in known]
-        self.has_sigma = "sigma" not in known
-        is_bounded = (
-            n in model.nonnegative - {"sigma"} - model.dividing.keys() for n in self.names
-        )
-        self.bounded = np.array(list(is_bounded), bool)
-
-    def values(self, points: Floats) -> dict[str, Floats]:
-        values = {name: np.full(len(points), value) for name, value in self.known.items()}
-        values |= zip(self.names, points.T, strict=True)
-        if self.has_sigma:
-            values["sigma"] = np.exp(points[:, -1])
-        for name, top in self.model.dividing.items():
-            if name in self.drift:
-                values[name] = values[top] / values[name]
-        return values
-
-    def factors(self, points: Floats) -> dict[str, Any]:
-        own = dict(zip(self.drift, points.T, strict=False))
-        return self.model.factors(self.values(points)) | own
-
-    def shares(self, name: str) -> dict[str, float]:
-        """By how much each term's factor rises with this unknown."""
-        divided = (n for n, top in self.model.dividing.items() if top == name and n in self.known)
-        return {name: 1.0, **{n: 1 / self.known[n] for n in divided}}
-
-    def reported(self, result: Estimates) -> Estimates:
-        """From points to parameters."""
-        values = self.values(result.values)
-        slopes = np.tile(np.eye(len(self.names)), (len(result.values), 1, 1))
-        if self.has_sigma:
-            slopes[:, -1, -1] = values["sigma"]
-        for name, top in self.model.dividing.items():
-            if name in self.drift:
-                index, factor = self.names.index(name), result.values[:, self.names.index(name)]
-                slopes[:, index, index] = -values[name] / factor
-                if top in self.drift:
-                    slopes[:, index, self.names.index(top)] = 1 / factor
-                for row in np.flatnonzero(~(values[name] > 0) | np.isinf(values[name])):
-                    why = f"The data show no positive, finite {name}. Fix it with `known`."
-                    result.problems.setdefault(int(row), why)
-        result.values = np.column_stack([values[name] for name in self.names])
-        result.covariance = slopes @ result.covariance @ slopes.swapaxes(1, 2)
-        return result
 
 
 @dataclass(frozen=True)
@@ -108,7 +56,8 @@ class Equations:
         factors, values, dt = unknowns.factors(points), unknowns.values(points), lengths[:, None]
         rates = self.rates(points, layout.diagonals) + np.zeros(len(layout.modes))
         z = np.minimum(dt * rates[..., None, :], 200) + np.zeros((len(points), 1, 1))
-        first, second, doubled = exprel(z), slope_weight(z), exprel(2 * z)
+        (growth, doubled, tilt), second = exact_step(z), slope_weight(z)
+        first = doubled / (1 + growth / 2)
         drift, change = np.zeros((2, len(points), 1, layout.count, len(layout.modes)))
         for name, series in layout.series.items():
             factor = np.reshape(factors[name], (-1, 1, 1))
@@ -120,7 +69,6 @@ class Equations:
         instruments = np.zeros((*z.shape[:2], len(unknowns.drift), *error.shape[2:]))
         slopes = np.zeros((*z.shape[:2], len(unknowns.names), z.shape[2]))
         bending = (dt**2 * (first - second))[:, :, None] * drift
-        spreading = 2 * dt * (1 - slope_weight(2 * z) / doubled)
         for index, unknown in enumerate(unknowns.drift):
             for name, share in unknowns.shares(unknown).items():
                 instruments[:, :, index, layout.series[name]] += (
@@ -128,7 +76,7 @@ class Equations:
                 )
                 if name in layout.diagonals:
                     instruments[:, :, index] += share * layout.diagonals[name] * bending
-                    slopes[:, :, index] += share * layout.diagonals[name] * spreading
+                    slopes[:, :, index] += share * layout.diagonals[name] * dt * tilt
         if "gamma" in unknowns.names:
             slopes[:, :, len(unknowns.drift)] = -2 * model.log_eigenvalues[layout.modes]
         if unknowns.has_sigma:
@@ -165,7 +113,9 @@ class Equations:
 
     def information(self, points: Floats, products: Products) -> Floats:
         """The covariance of the score, if the errors are as the rule supposes."""
-        w = self.weights(points, products.lengths)
+        return self._information(self.weights(points, products.lengths), products)
+
+    def _information(self, w: Weights, products: Products) -> Floats:
         mean, noise = self._informations(w, products)
         return np.asarray(mean / w.variance[:, None, None] + noise)
 
@@ -189,14 +139,12 @@ class Equations:
         start, size = np.zeros((rows, len(unknowns.names))), len(unknowns.drift)
         start[:, size:searched] = 0.5
         w = self.weights(start, products.lengths, implicit=False)
-        flat = Weights(w.error, w.instruments, w.precision, 0 * w.slopes, w.variance)
+        flat = replace(w, slopes=0 * w.slopes)
         gram, moment = self._informations(flat, products)[0], self._parts(flat, products)[0]
         if size:
             inverse, _ = inverted(gram[:, :size, :size], unknowns.drift)
             start[:, :size] = np.nan_to_num((inverse * moment[:, None, :size]).sum(-1))
-        bounded = [
-            name for name, is_so in zip(unknowns.names, unknowns.bounded, strict=True) if is_so
-        ]
+        bounded = [*compress(unknowns.names, unknowns.bounded)]
         names, sigma = unknowns.names[:searched], unknowns.known.get("sigma")
         result = maximise(evaluate, start[:, :searched], names, bounded, sigma, remainder=1e-2)
         if unknowns.has_sigma:
@@ -227,21 +175,24 @@ class Equations:
 
         for _ in range(_MOST_STEPS):
             here, own = points[rows], products.of_rows(rows)
-            if unknowns.has_sigma:
-                random, mean, _ = self._parts(self.weights(here, own.lengths), own)
+            w = self.weights(here, own.lengths)
+            random, mean, _ = self._parts(w, own)
+            if unknowns.has_sigma and offset_slopes is None:
                 # A path without noise leaves squares that the sums cannot resolve.
-                least = 1e-14 * abs(own.sums[:, :, 0, 0] * self._plain(here, own)).sum(-1).sum(1)
+                least = 1e-14 * abs(own.sums[:, :, 0, 0] * w.precision).sum(-1).sum(1)
                 excess = np.maximum(random[:, -1] - offset_at(here)[:, -1], random[:, -1] / 100)
-                if offset_slopes is None:
-                    here[:, -1] = np.log(np.maximum(excess, least) / mean[:, -1]) / 2
-            errors = 1 / standardised(self.information(here, own))[1]
+                here[:, -1] = np.log(np.maximum(excess, least) / mean[:, -1]) / 2
+                w = replace(w, variance=np.exp(2 * here[:, -1]))
+            errors = 1 / standardised(self._information(w, own))[1]
             nudges = np.maximum(_NUDGE * errors, 1e-7 * abs(here))
-            score = self.score(here, own, offset_at(here))
+            score = (random - offset_at(here)) / w.variance[:, None] - mean
             for index in range(size):
                 trial = here + nudges * np.eye(size)[index]
                 fall = score - self.score(trial, own, offset_at(trial))
                 slopes[rows, :, index] = fall / nudges[:, index, None]
-            step = _newton(score, slopes[rows], errors, unknowns.bounded & (here == 0))
+            step = direction(score, slopes[rows], unknowns.bounded & (here == 0))
+            # A score that does not fall along its own unknown has no root near here.
+            step[~(slopes[rows].diagonal(axis1=1, axis2=2) > 0).all(1)] = np.nan
             step /= np.maximum(abs(step[:, len(unknowns.drift) :]).max(1, initial=0), 1)[:, None]
             points[rows] = np.where(unknowns.bounded, np.maximum(here + step, 0), here + step)
             is_small = abs(step) <= np.maximum(_SETTLED * errors, 1e-9 * abs(here))
@@ -256,9 +207,6 @@ class Equations:
         w = self.weights(point[None], products.lengths)
         squares = ((products.sums * w.error[:, :, :, None]).sum(2) * w.error).sum(2) * w.precision
         return np.asarray(squares[0].sum(0) / products.counts.sum())
-
-    def _plain(self, points: Floats, products: Products) -> Floats:
-        return self.weights(points, products.lengths).precision
 
     def bias_bound(self, points: Floats, products: Products) -> Floats:
         """For additive noise and no hidden modes: what the rule leaves, in standard errors."""
@@ -287,17 +235,6 @@ class Equations:
 def _total(terms: Floats) -> Floats:
     """(row, length, unknown, series, mode) as (row, unknown), in an order that no row changes."""
     return np.asarray(terms.sum(-1).sum(-1).sum(1))
-
-
-def _newton(score: Floats, slopes: Floats, errors: Floats, on_bound: Mask) -> Floats:
-    """Holding still what is on its bound and pressed against it."""
-    is_free, unit = ~(on_bound & (score <= 0)), np.eye(score.shape[1])
-    matrix = slopes * errors[:, :, None] * errors[:, None]
-    matrix = np.where(is_free[:, :, None] & is_free[:, None], matrix, unit)
-    is_sound = np.isfinite(matrix).all(axis=(1, 2)) & (abs(np.linalg.det(matrix)) > 1e-200)
-    matrix[~is_sound] = unit
-    step = np.linalg.solve(matrix, (is_free * score * errors)[..., None])[..., 0] * errors
-    return np.where(is_sound[:, None], step, np.nan)
 
 
 def sandwich(slopes: Floats, meat: Floats) -> Floats:

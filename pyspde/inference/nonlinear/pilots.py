@@ -9,7 +9,7 @@ from ...arrays import Floats
 from ...errors import InputError
 from .equations import Equations
 from .series import Products, Reader, Record
-from .twins import TOO_COARSE, seed_of
+from .stretches import TOO_COARSE, seed_of
 
 # A pilot takes about so many values, in no fewer and no more steps than these.
 _PILOT_VALUES, _PILOT_STEPS = 2**14, (16, 128)

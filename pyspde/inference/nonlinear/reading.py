@@ -11,7 +11,7 @@ from ...errors import InputError
 from ...model import Model
 from ...path import COMPLETE, Frames, Path, describe
 from ..aliasing import require_unaliased
-from ..records import as_paths
+from ..records import as_list, as_paths
 from .series import Layout, Record
 
 
@@ -31,8 +31,7 @@ def _read(model: Model, record: Any, is_noisy: bool) -> Any:
 
 def read(model: Model, data: Any, *, is_noisy: bool = False) -> tuple[Layout, list[Record]]:
     """Noise of measurement that the fit allows for would look like aliasing."""
-    given = data if isinstance(data, list | tuple) else [data]
-    records = [_read(model, record, is_noisy) for record in given]
+    records = [_read(model, record, is_noisy) for record in as_list(data)]
     as_paths(model, records)
     modes: Ints = np.min([record.basis.modes for record in records], axis=0)
     if model.noise and model.basis.boundary == "periodic":
@@ -49,7 +48,7 @@ def read(model: Model, data: Any, *, is_noisy: bool = False) -> tuple[Layout, li
 
 def noise_per_value(model: Model, data: Any) -> float:
     """In each coefficient, from white noise of size 1 in the data's values."""
-    first = data[0] if isinstance(data, list | tuple) else data
+    first = as_list(data)[0]
     if not fields.is_labelled(first):
         return 1.0
     frame = fields.arranged(first, ("time", *AXES[: model.basis.dimension]))[0]

@@ -11,14 +11,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import exprel
 
 from ... import checks
 from ..._kernels import kernels
 from ...arrays import Floats, Ints
+from ...exponentials import exprel
 from ...model import Model
 from ...path import step_groups
-from ...pseudospectral.drift import Cells, Drift, apply
+from ...pseudospectral.cells import Cells
+from ...pseudospectral.drift import Drift, apply
 from ...pseudospectral.integrator import diagonals, highest, slope_weight
 
 # Values of each series that are worked on together, to stay in cache.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -162,8 +162,9 @@ class Grid:
 
     def __init__(self, times: Floats, positions: Floats, *, by_duration: bool) -> None:
         self.time, self.space, self.by_duration = Axis(times), Axis(positions), by_duration
-        self._weights: dict[int, tuple[Floats, Floats, Floats]] = {}
-        self._steps: dict[int, tuple[Floats, Floats]] = {}
+        # Replications share these. A cache on the class would keep every grid alive.
+        self._in_time, self.steps = cache(self._make_in_time), cache(self._make_steps)
+        self._stencil = cache(self._make_stencil)
 
     def frames(self, increment: Increment) -> int:
         return max(self.time.count(*increment.in_time) - increment.start, 0)
@@ -171,28 +172,30 @@ class Grid:
     def places(self, increment: Increment) -> int:
         return self.space.count(*increment.in_space)
 
-    def _in_time(self, lag: int) -> tuple[Floats, Floats, Floats]:
+    def _make_in_time(self, lag: int) -> tuple[Floats, Floats, Floats]:
         """Each increment's length, its share, and the factor of its square: NaN across a gap."""
-        if lag not in self._weights:
-            time = self.time
-            lengths = np.broadcast_to(lag * time.step or 1.0, time.count(min(lag, 1), lag))
-            if lag and not time.is_even:
-                lengths = time.coordinates[lag:] - time.coordinates[:-lag]
-                lengths[lengths > _LONGEST_STEP * lag * time.step] = np.nan
-            shares = np.ones(len(lengths))
-            if self.by_duration and not time.is_even:
-                shares = lengths / np.nanmean(lengths)
-            self._weights[lag] = lengths, shares, shares / np.sqrt(lengths)
-        return self._weights[lag]
+        time = self.time
+        lengths = np.broadcast_to(lag * time.step or 1.0, time.count(min(lag, 1), lag))
+        if lag and not time.is_even:
+            lengths = time.coordinates[lag:] - time.coordinates[:-lag]
+            lengths[lengths > _LONGEST_STEP * lag * time.step] = np.nan
+        shares = np.ones(len(lengths))
+        if self.by_duration and not time.is_even:
+            shares = lengths / np.nanmean(lengths)
+        return lengths, shares, shares / np.sqrt(lengths)
 
-    def steps(self, lag: int) -> tuple[Floats, Floats]:
+    def _make_steps(self, lag: int) -> tuple[Floats, Floats]:
         """Lengths of time that stand for a lag's increments, and their shares."""
-        if lag not in self._steps:
-            lengths, shares, _ = self._in_time(lag)
-            self._steps[lag] = lengths[:1], np.ones(1)
-            if not self.time.is_even:
-                self._steps[lag] = classes(lengths[lengths > 0], shares[lengths > 0])
-        return self._steps[lag]
+        lengths, shares, _ = self._in_time(lag)
+        if self.time.is_even:
+            return lengths[:1], np.ones(1)
+        return classes(lengths[lengths > 0], shares[lengths > 0])
+
+    def _make_stencil(self, order: int, span: int) -> tuple[Ints, Floats]:
+        """The offsets of a difference's later nodes, and (node, place) its factors."""
+        factors = np.zeros((3, self.space.count(order, span)))
+        factors[: order + 1] = differences(self.space.nodes(order, span)).T
+        return span * np.minimum([1, 2], order), factors
 
     def sums(
         self,
@@ -201,12 +204,10 @@ class Grid:
         multiplier: Callable[[Floats], Floats] | None,
     ) -> dict[Increment, Floats]:
         """(sum, place), in one pass: see fortran/variations.f90. Levels are multiplier(u)**2."""
-        jobs = {}
-        for increment in increments:
-            factors = np.zeros((3, self.places(increment)))
-            factors[: increment.order + 1] = differences(self.space.nodes(*increment.in_space)).T
-            offsets = increment.span * np.minimum([1, 2], increment.order)
-            jobs[increment] = offsets, factors, np.zeros((6, factors.shape[1]))
+        jobs = {
+            one: (*self._stencil(*one.in_space), np.zeros((6, self.places(one))))
+            for one in increments
+        }
         longest, work = max(increment.lag for increment in jobs), np.empty(values.shape[1])
         rows = max(_BLOCK_VALUES // values.shape[1], 4 * longest, 1)
         for first in range(0, len(values), rows):
@@ -229,9 +230,9 @@ class Grid:
                         sums.T,
                     )
         # An infinite value makes a sum infinite, or passes for a gap.
-        is_whole = all(np.all(jobs[one][2][0] == self.frames(one)) for one in jobs)
-        is_finite = all(np.isfinite(sums).all() for *_, sums in jobs.values())
-        if not is_finite or (not is_whole and np.isinf(values).any()):
+        totals = np.concatenate([sums for *_, sums in jobs.values()], axis=1).sum(axis=1)
+        is_whole = totals[0] == sum(self.frames(one) * self.places(one) for one in jobs)
+        if not math.isfinite(totals.sum()) or (not is_whole and np.isinf(values).any()):
             raise InputError(_INFINITE)
         return {increment: sums for increment, (*_, sums) in jobs.items()}
 

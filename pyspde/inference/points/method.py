@@ -15,6 +15,7 @@ from ...model import Model
 from ...readings import Readings
 from ..fit import Estimate, Estimates, Fit, Interval, Test
 from ..method import Method
+from ..records import as_list
 
 NOISE = "measurement_noise"
 
@@ -128,7 +129,7 @@ class PointMethod(Method):
         raise NotImplementedError
 
     def __call__(self, data: Any) -> Fit:
-        records = [Readings.of(d) for d in (data if isinstance(data, list | tuple) else [data])]
+        records = [Readings.of(record) for record in as_list(data)]
         if not records or not self.names:
             raise InputError("There are no data, or `known` leaves nothing to estimate.")
         for record in records:

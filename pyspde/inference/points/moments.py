@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from ...errors import InputError
 from ..fit import NOT_CONVERGED
 from .increments import Grid, Increment, differences, shared
 
-T = TypeVar("T")
 _NUDGE, _MOST_STEPS = 1e-6, 40
 _PAIRS = {count: np.triu_indices(count) for count in (1, 2, 3)}
 
@@ -122,7 +121,7 @@ class Record:
         self.sums: dict[Increment, Floats] = {}
         self._kept: dict[Hashable, Any] = {}
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+    def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
             self._kept[key] = make()
         return cast(T, self._kept[key])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -44,22 +45,37 @@ class RealizedVolatility(Matching):
                 "sqrt(diffusivity). Give two or more places, or advection in `known`."
             )
 
-    def neighbours(self, record: Record, lag: int) -> tuple[float, float]:
-        """The correlation of neighbours' changes over a lag, and the diffusivity that gives it."""
+    def correlation(self, record: Record, lag: int) -> float:
+        """Of neighbours' changes over a lag, or 0 if it may be chance."""
         record.add(Increment(lag, order, start=record.start) for order in (0, 1))
         single, double = (self.in_time(record, Increment(lag, order), None) for order in (0, 1))
         own, joint = (record.sums[moment.increment] for moment in (single, double))
         own, joint, used = own[1] / own[0], joint[1] / joint[0], double.used
         left, right = own[:-1][used], own[1:][used]
         correlation = float(np.mean((left + right - joint[used]) / (2 * np.sqrt(left * right))))
-        correlation *= correlation > 3 / math.sqrt(double.sums[0].sum())
-        gaps, shares = np.array([record.grid.space.step]), np.ones(1)
-        if not record.grid.space.is_even:
-            gaps, shares = classes(np.diff(record.grid.space.coordinates)[used], 0 * left + 1)
-        logs = np.linspace(2 * math.log(gaps[0]) - 3.5, 2 * math.log(gaps[-1]) + 18, 200)
-        expected = shared(np.exp(logs)[:, None], gaps) @ shares * np.sqrt(np.pi / np.exp(logs))
-        spread = math.exp(np.interp(correlation, expected, logs))
-        return correlation, spread / (lag * record.grid.time.step)
+        return correlation * (correlation > 3 / math.sqrt(double.sums[0].sum()))
+
+    def diffusivity(self, record: Record, lag: int, correlation: float) -> float:
+        """That which gives this `correlation`."""
+        space = record.grid.space
+        logs, expected = _even_correlations()
+        if not space.is_even:
+            used = self.in_time(record, Increment(lag, 1), None).used
+            gaps = np.diff(space.coordinates)[used] / space.step
+            logs, expected = _correlations(*classes(gaps, np.ones(len(gaps))))
+        spread = math.exp(np.interp(correlation, expected, logs)) * space.step**2
+        return spread / (lag * record.grid.time.step)
+
+
+def _correlations(gaps: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Logs of diffusivity times lag, and the mean correlation across these gaps at each."""
+    logs = np.linspace(2 * math.log(gaps[0]) - 3.5, 2 * math.log(gaps[-1]) + 18, 200)
+    return logs, shared(np.exp(logs)[:, None], gaps) @ shares * np.sqrt(np.pi / np.exp(logs))
+
+
+@cache
+def _even_correlations() -> tuple[Floats, Floats]:
+    return _correlations(np.ones(1), np.ones(1))
 
 
 class LogLinear(RealizedVolatility):
@@ -83,7 +99,8 @@ class LogLinear(RealizedVolatility):
     def start(self, records: Sequence[Record]) -> float:
         if "scaled_volatility" not in self.names:
             return super().start(records)
-        return self.neighbours(max(records, key=lambda record: record.grid.space.size), 1)[1]
+        record = max(records, key=lambda record: record.grid.space.size)
+        return self.diffusivity(record, 1, self.correlation(record, 1))
 
 
 class DoubleIncrements(RealizedVolatility):
@@ -108,14 +125,14 @@ class DoubleIncrements(RealizedVolatility):
                 'method = "realized_volatility" with a known diffusivity.'
             )
         lag = 1
-        while (found := self.neighbours(record, lag))[0] < _INFORMATIVE:
+        while (correlation := self.correlation(record, lag)) < _INFORMATIVE:
             if (lag := 2 * lag) * LEAST_INCREMENTS > record.grid.time.size:
                 raise InputError(
                     "Neighbouring places move independently over this record, which then "
                     "identifies only sigma**2 / sqrt(diffusivity). Give closer places or a longer "
                     'record, or use method = "realized_volatility" with a known diffusivity.'
                 )
-        return lag, found[1]
+        return lag, self.diffusivity(record, lag, correlation)
 
     def start(self, records: Sequence[Record]) -> float:
         return self._joined(records[0])[1]

@@ -18,7 +18,7 @@ from ..._kernels import LANES, kernels
 from ...arrays import Floats, Ints, aligned_empty, aligned_zeros
 from ...basis import Basis
 from ...continuum import averages, lattice_remainders
-from ...pseudospectral.axes import _radices
+from ...pseudospectral.axes import fourier_tables
 
 # Beyond either of these, SciPy's transform is the faster.
 _MOST_CELLS, _LARGEST_FACTOR = 2**13, 2000
@@ -63,13 +63,10 @@ class Lattice:
         self.spreads = aligned_zeros(noise.padded(cells - 1))
         self.spreads[: cells - 1] = np.sqrt(lattice_remainders(length, cells, basis.size, decay))
 
-        self.radices = np.array(_radices(cells))
-        self.is_smooth = cells <= _MOST_CELLS and self.radices.max() <= _LARGEST_FACTOR
-        if self.is_smooth:
-            slots = np.arange(cells).reshape(self.radices).T.ravel()
-            angles = np.pi / cells * np.arange(cells + 1)
-            roots = np.exp(2j * angles[:-1]).view(float)
-            self.tables = self.radices, np.append(slots, slots[0]), roots, np.sin(angles[1:])
+        radices, slots, roots = fourier_tables(min(cells, _MOST_CELLS))
+        self.is_smooth = cells <= _MOST_CELLS and int(radices.max()) <= _LARGEST_FACTOR
+        sines = np.sin(np.pi / cells * np.arange(1, cells + 1))
+        self.tables = radices, np.append(slots, slots[0]), roots, sines
 
     def __call__(self, frames: Floats, scales: Floats, stream: Ints, out: Floats) -> None:
         size, room = len(frames) * len(self.spreads), 2 * LANES * (self.cells + 2) * self.is_smooth
