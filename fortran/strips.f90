@@ -106,6 +106,7 @@ contains
       subroutine share(strip, column)
          integer(int64), intent(in) :: strip, column
 
+         if (halo == 0) return
          if (strip > 1) call copy(halo, vectors(1, column, strip), &
                                   vectors(n + 1, column, strip - 1))
          if (strip < strips) call copy(halo, vectors(n - halo + 1, column, strip), &
