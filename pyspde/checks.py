@@ -47,11 +47,13 @@ def _is_finite(value: Real) -> bool:
     return value.bit_length() < 1024 if isinstance(value, int) else math.isfinite(value)
 
 
-def number(name: str, value: object, *, least: float = -math.inf) -> float:
+def number(name: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
         raise InputError(f"{name} = {value!r:.80} is not a finite number. Give one.")
     if float(value) < least:
         raise InputError(f"{name} = {value} is too small. Give {least:g} or more.")
+    if float(value) > most:
+        raise InputError(f"{name} = {value} is too large. Give {most:g} or less.")
     return float(value)
 
 
@@ -82,7 +84,7 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
-def listed(value: object) -> list[object]:
+def listed(value: object) -> list[Any]:
     """The items of a sequence, or a lone value as one item."""
     return list(np.atleast_1d(np.array(value, dtype=object)))
 
@@ -116,6 +118,6 @@ def _memory() -> int:
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
     if size > _memory():
         raise InputError(
-            f"{what} needs {size / 1e9:,.1f} GB, and this job may use {_memory() / 1e9:,.1f} GB. "
-            f"{remedy}"
+            f"{what} needs {min(size, 1e30) / 1e9:,.1f} GB, and this job may use "
+            f"{_memory() / 1e9:,.1f} GB. {remedy}"
         )

@@ -402,6 +402,7 @@ def _by_frames(make: Callable[..., Flow], *sources: Any) -> Flow | None:
 def frames(times: ArrayLike, flows: Sequence[Flow]) -> Flow:
     """A flow that is each of `flows` at its time, and changes linearly between them."""
     moments = checks.finite_array("times", times)
+    flows = checks.listed(flows)
     if not all(isinstance(flow, Flow) and flow.is_steady for flow in flows):
         raise InputError("flows must be steady flows. Make them with pyspde.flows.")
     if moments.shape != (len(flows),) or len(flows) < 2 or (np.diff(moments) <= 0).any():

@@ -65,6 +65,7 @@ class Model:
             raise InputError(f"nonnegative = {nonnegative!r} is no list of names. Give one.")
         if not (amplitudes is None or callable(amplitudes)):
             raise InputError("amplitudes is not a function. Give one that takes a basis.")
+        gamma = None if gamma is None else checks.number("gamma", gamma, least=0)
         if basis.constant and gamma != 0 and not noise:
             raise InputError(
                 f"gamma = {gamma} gives the constant mode infinite noise, as its eigenvalue is 0. "

@@ -14,6 +14,9 @@ from .errors import InputError
 
 __all__ = ["gaussian", "interpolated", "polynomial", "sinusoid"]
 
+# Its square is still a double.
+_LARGEST = 1e150
+
 
 def evaluate(
     name: str, profile: Callable[..., Any], times: Floats, least: float = -math.inf
@@ -122,7 +125,7 @@ class Gaussian:
         dt, steps = checks.positive("dt", dt), checks.integer("steps", steps)
         checks.fits_in_memory(24 * steps, f"steps = {steps:,} of a random parameter", "Use fewer.")
         seed = checks.integer("seed", seed, least=0)
-        first = checks.integer("replication", replication, least=0)
+        first = checks.integer("replication", replication, least=0, most=2**62 - 1)
         return np.broadcast_to(self.samples(dt, steps, seed, first, 1)[0], steps).copy()
 
     def samples(self, dt: float, steps: int, seed: int, first: int, count: int) -> Floats:
@@ -151,8 +154,8 @@ def gaussian(
     """
     return Gaussian(
         checks.number("mean", mean),
-        checks.number("sd", sd, least=0),
-        checks.number("volatility", volatility, least=0),
+        checks.number("sd", sd, least=0, most=_LARGEST),
+        checks.number("volatility", volatility, least=0, most=_LARGEST),
         checks.number("reversion", reversion, least=0),
         checks.number("level", mean if level is None else level),
     )

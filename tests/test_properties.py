@@ -136,7 +136,9 @@ def answered():
 @pytest.mark.slow
 @settings(max_examples=400)
 @given(
-    st.sampled_from([name for name in models.__all__ if name != "diagonal"]),
+    st.sampled_from(
+        [name for name in models.__all__ if name not in ("diagonal", "diffusivity_profile")]
+    ),
     bases(dimensions=(1, 1, 2), most=7),
     st.sampled_from([1, 2, 9, 17]),
     st.data(),

@@ -53,20 +53,23 @@ class Derivatives:
         nudges = problem.nudges(point)
         (errors, logs), *moved = problem.pool.map(problem.whiten, [point, *point + np.diag(nudges)])
         frames, copies, modes = errors.shape
-        d_errors = np.empty((frames, copies, len(point) + 1, modes))
-        d_logs = np.empty((frames, len(point) + 1, modes))
+        d_errors, d_logs = np.empty((2, frames, len(point) + 1, modes))
+        d_squares = np.empty((frames, copies, len(point) + 1))
         for index, ((other, other_logs), nudge) in enumerate(zip(moved, nudges, strict=True)):
-            d_errors[:, :, index] = (other - errors) / nudge
+            other -= errors
+            d_errors[:, index] = other[:, 0] / nudge
+            d_squares[..., index] = 2 / nudge * np.vecdot(other, errors)
             d_logs[:, index] = -np.expm1(logs - other_logs) / nudge
-        d_errors[:, :, -1], d_logs[:, -1] = -errors, problem.seen
+        d_errors[:, -1], d_logs[:, -1] = -errors[:, 0], problem.seen
+        d_squares[..., -1] = -2 * np.vecdot(errors, errors)
         return cls(
             point,
             problem.seen.sum(axis=1),
-            np.vecdot(errors[:, 0], errors[:, 0]),
+            d_squares[:, 0, -1] / -2,
             2 * logs.sum(axis=1),
-            2 * np.vecdot(d_errors, errors[:, :, None]),
+            d_squares,
             2 * d_logs.sum(axis=2),
-            d_errors[:, 0] @ d_errors[:, 0].mT,
+            d_errors @ d_errors.mT,
             d_logs @ d_logs.mT,
         )
 

@@ -160,10 +160,10 @@ def _updated(
     else:
         whitening = _solved(root, np.eye(len(rows)))
         expected = (whitening @ rows @ propagator).T
-        whitened = _times(values, whitening.T)
-        means, carry = _times(whitened, gain), propagator.T - expected @ gain
+        whitened = products(values, whitening.T)
+        means, carry = products(whitened, gain), propagator.T - expected @ gain
         _recur(means, mean, carry)
-        whitened -= _times(np.concatenate([mean[None], means[:-1]]), expected)
+        whitened -= products(np.concatenate([mean[None], means[:-1]]), expected)
     return Run(frames, means, predicted - gain.T @ gain, whitened, np.log(root.diagonal()))
 
 
@@ -175,18 +175,18 @@ def _recur(terms: Floats, before: Floats, carry: Floats) -> None:
         stretches, terms = terms[:whole].reshape(-1, length, *before.shape), terms[whole:]
         ends = stretches[:, 0].copy()
         for frame in range(1, length):
-            ends = stretches[:, frame] + _times(ends, carry)
+            ends = stretches[:, frame] + products(ends, carry)
         _recur(ends, before, np.linalg.matrix_power(carry, length))
         starts, before = np.concatenate([before[None], ends[:-1]]), ends[-1]
         for frame in range(length):
-            stretches[:, frame] += _times(starts, carry)
+            stretches[:, frame] += products(starts, carry)
             starts = stretches[:, frame]
     for now in terms:
         now += before @ carry
         before = now
 
 
-def _times(stack: Floats, matrix: Floats) -> Floats:
+def products(stack: Floats, matrix: Floats) -> Floats:
     """stack @ matrix as one product; NumPy would take a product for each frame."""
     flat = stack.reshape(stack.shape[0] * stack.shape[1], len(matrix))
     return (flat @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
@@ -203,13 +203,14 @@ def innovations(system: System, series: Series) -> tuple[Floats, Floats]:
         # Each frame gives the state exactly, so steps of one length are worked together.
         for length in np.unique(system.steps):
             step, starts = system.transitions[length], np.flatnonzero(system.steps == length)
+            # A slice spares the copies.
+            is_run = starts[-1] - starts[0] < len(starts)
+            before, after = (slice(s[0], s[-1] + 1) if is_run else s for s in (starts, starts + 1))
             root = _root(step.covariance[:count, :count])
-            errors = values[starts + 1, :, :count] - _times(
-                values[starts], step.propagator[:count].T
-            )
-            solved = _solved(root, errors.reshape(-1, count).T)
-            whitened[starts + 1] = solved.T.reshape(errors.shape)
-            logs[starts + 1] = np.log(root.diagonal())
+            errors = products(values[before], -step.propagator[:count].T)
+            errors += values[after, :, :count]
+            whitened[after] = _solved(root, errors.reshape(-1, count).T).T.reshape(errors.shape)
+            logs[after] = np.log(root.diagonal())
         return whitened, logs
     for run in filtered(system, series):
         if run.frames.start:

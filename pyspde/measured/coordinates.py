@@ -94,9 +94,7 @@ class Coordinates:
         own, dynamics = dict(zip(self.names, point, strict=True)), self.dynamics
         return np.array(
             [
-                1e-6 * (value + 0.1)
-                if name in NOISES
-                else dynamics.blocks.nudge(name, own, dynamics.step)
+                1e-6 * (value + 0.1) if name in NOISES else dynamics.nudge(name, own)
                 for name, value in own.items()
             ]
         )

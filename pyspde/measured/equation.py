@@ -83,17 +83,38 @@ def evened(times: Floats, unit: str | None) -> Floats:
     return times
 
 
+def _slopes(model: Model) -> list[Floats]:
+    return [advection.axis_matrix(model.basis, axis, 1).toarray() for axis in (0, 1)]
+
+
 class Dynamics:
     """A model over some times. Its state has the modes in `order`."""
 
     def __init__(self, model: FieldModel, order: Ints, times: Floats, places: int) -> None:
         self.model, self.order, self.places = model, order, places
-        self.blocks = model.derived(Blocks)
         self.lengths, (self.steps,) = step_groups([times])
         self.times, current = times, model.terms.get("advection")
         self._current = current if isinstance(current, Current) and current.moves else None
         self.duration = float(times[-1] - times[0])
-        self._slopes = [advection.axis_matrix(model.basis, axis, 1).toarray() for axis in (0, 1)]
+        self._slopes = model.derived(_slopes)
+
+    @property
+    def blocks(self) -> Blocks:
+        """Only a current needs the model's whole matrices."""
+        return self.model.derived(Blocks)
+
+    @cached_property
+    def _norms(self) -> dict[str, float]:
+        return {
+            name: sum(operators.norm(self._along(axis, {name: 1})) for axis in (0, 1))
+            for name in self.model.terms
+        }
+
+    def nudge(self, name: str, values: Mapping[str, float]) -> float:
+        """A change in a term's parameter that moves a step by about a millionth."""
+        if name == "advection":
+            return float(self.blocks.nudge(name, values, self.step))
+        return 1e-6 * max(1 / (self.step * self._norms[name] or 1), abs(values[name]) / 100)
 
     @cached_property
     def step(self) -> float:
@@ -144,12 +165,15 @@ class Dynamics:
         variances, places = basis.to_array(amplitudes**2), basis.places[self.order]
         return kronecker.transition(along_x, along_y, variances, length, places)
 
-    def _along(self, axis: int, values: Mapping[str, float]) -> Floats:
-        """The drift along one axis, with half of the damping."""
+    def _rates(self, axis: int, values: Mapping[str, float]) -> Floats:
+        """Of decay along one axis, with half of the damping."""
         diffusivity = values.get(f"diffusivity_{AXES[axis]}", values.get("diffusivity", 0))
-        rates = diffusivity * self.model.basis.wavenumbers(axis) ** 2 + values.get("damping", 0) / 2
-        velocity = values.get(f"velocity_{AXES[axis]}", 0)
-        return np.asarray(-np.diag(rates) - velocity * self._slopes[axis])
+        return diffusivity * self.model.basis.wavenumbers(axis) ** 2 + values.get("damping", 0) / 2
+
+    def _along(self, axis: int, values: Mapping[str, float]) -> Floats:
+        """The drift along one axis."""
+        speed = values.get(f"velocity_{AXES[axis]}", 0)
+        return -speed * self._slopes[axis] - np.diag(self._rates(axis, values))
 
     def _by_length(self, values: Mapping[str, float]) -> list[Transition]:
         groups, transitions = np.arange(len(self.lengths)), {}
@@ -170,7 +194,8 @@ class Dynamics:
         else:
             ordered, steps = self._by_length(values), self.steps
         # Each mode starts with the variance that it would settle at without the flow.
-        rates = 1 / self.duration - self.model.diagonal(values)
+        along = np.add.outer(self._rates(0, values), self._rates(1, values))
+        rates = 1 / self.duration + self.model.basis.from_array(along)
         prior = (values["sigma"] * self.model.spectrum(values)) ** 2 / (2 * rates)
         noise = values.get("measurement_noise", 0) ** 2 / self.places
         return System(ordered, steps, prior[self.order], noise, values.get("unresolved", 0) ** 2)

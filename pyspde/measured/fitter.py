@@ -24,6 +24,8 @@ from .twins import with_twins
 Values = Mapping[str, float]
 # The squared length, in standard errors, of a last step: in the fit, and in a check.
 _FINE, _ROUGH = 1e-4, 0.3
+# One step from the whole fit serves for a part of its frames, if it is as short as chance makes it.
+_SHORT = 10.0
 # Where gaps move, each point tried costs seconds. A short stretch of frames then gives the start,
 # and later steps are nearly exact, as many frames make the likelihood a parabola.
 _COSTLY_FINE, _COSTLY_ROUGH, _STRETCH = 3.0, 100.0, 50
@@ -80,15 +82,24 @@ class Fitter:
         return self.solve(truncation, self._twinned(series, dynamics, pilot), pilot, remainder)
 
     def part(
-        self, truncation: Truncation, series: Series, whole: Solution, frames: slice
+        self,
+        truncation: Truncation,
+        series: Series,
+        whole: Solution,
+        frames: slice,
+        *,
+        is_same: bool = True,
     ) -> Solution:
-        """A check on consecutive frames of a series like the whole fit's."""
-        remainder = self._remainders(series)[1]
-        if remainder == _COSTLY_ROUGH and frames.step is None:
+        """A check on some frames of the whole fit's series or, unless `is_same`, of one like it."""
+        remainder, start = self._remainders(series)[1], whole.values
+        if frames.step is None:
             maximum, length = whole.maximum.of_frames(frames)
-            if length < remainder and len(maximum.scores) > _STRETCH / 2:
-                return replace(whole, maximum=maximum)
-        return self.solve(truncation, series[measured(series)[frames]], whole.values, remainder)
+            if length < _COSTLY_ROUGH and len(maximum.scores) > _STRETCH / 2:
+                stepped = replace(whole, maximum=maximum)
+                if length < max(remainder, _SHORT * is_same):
+                    return stepped
+                start = stepped.values
+        return self.solve(truncation, series[measured(series)[frames]], start, remainder)
 
     def _pilot(self, truncation: Truncation, series: Series, start: Values | None) -> Values | None:
         """From the stretch of a costly series that has the most measurements."""

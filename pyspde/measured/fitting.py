@@ -132,7 +132,9 @@ def _skill(
     if known == len(frames):
         return []
     try:
-        solution = fitter.part(truncation, series, whole, slice(known)).debiased(whole)
+        solution = fitter.part(truncation, series, whole, slice(known), is_same=False).debiased(
+            whole
+        )
     except InputError:
         return []
     system = whole.coordinates.dynamics.system(solution.values)

@@ -123,6 +123,10 @@ def fit_sensors(data: Any, settings: SensorSettings, reading: Mapping[str, Any])
 
 def _model(settings: SensorSettings, length: float | None) -> Model:
     equation = checks.choice("equation", settings.equation, EQUATIONS)
+    if settings.shapes != 1 and equation != "variable_diffusivity":
+        raise InputError(
+            "--shapes needs --equation variable_diffusivity. Give it, or drop --shapes."
+        )
     if length is None:
         needs_walls = (
             settings.drift or settings.damping or settings.method in ("sensors", "lattice")

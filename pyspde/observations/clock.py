@@ -39,7 +39,12 @@ class Clock:
     def _dates(self, times: ArrayLike) -> NDArray[Any]:
         # Rounding to microseconds would leave dates just short of midnight.
         seconds = np.round(self.start + np.asarray(times, float), 5)
-        return np.asarray(cftime.num2date(seconds, self.units, self.calendar))
+        try:
+            return np.asarray(cftime.num2date(seconds, self.units, self.calendar))
+        except OverflowError:
+            raise InputError(
+                f"A time of {abs(seconds).max():g} s is past any date. Check --dt and --time-units."
+            ) from None
 
     def _seconds(self, dates: Any) -> Floats:
         return np.asarray(cftime.date2num(dates, self.units, self.calendar) - self.start, float)

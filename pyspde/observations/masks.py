@@ -38,6 +38,11 @@ def find_land(
     field: Field, window: Window, frames: Ints, options: Options, remarks: Remarks, files: ExitStack
 ) -> Land | None:
     array = _source(field, window, options, files)
+    if array is None and options.land is not None:
+        raise InputError(
+            "--land is a value of the mask, and there is no mask. Name one with --mask, or give "
+            "the field's own mark for land with --missing."
+        )
     if array is None:
         return None
     array = _aligned(array, field, window)

@@ -136,7 +136,7 @@ class Sheet:
                 if totals.sum() == 1:
                     self.refuse(totals, name, "marks a summary of other rows. Drop the row")
         self.decimal = (
-            checks.choice("--decimal", options.decimal, ".,")
+            checks.choice("--decimal", options.decimal, (".", ","))
             if options.decimal is not None
             else text.decimal_mark(pd.concat(map(self._sample, self.units)))
         )

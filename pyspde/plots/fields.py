@@ -166,6 +166,6 @@ def _draw(ax: Axes, frame: xr.DataArray, limit: float, colorbar: bool) -> Line2D
         *positions, frame.values.T, cmap=canvas.DIVERGING, vmin=-limit, vmax=limit, rasterized=True
     )
     ax.set(xlabel="x", ylabel="y", aspect="equal")
-    if colorbar:
+    if checks.flag("colorbar", colorbar):
         ax.figure.colorbar(mesh, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=name)
     return mesh

@@ -22,6 +22,10 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(**values)
 
 
+def is_report(file: Path) -> bool:
+    return file.is_file() and b": pyspde report</title>" in file.read_bytes()
+
+
 def checked(file: str | os.PathLike[str], *, overwrite: bool) -> Path:
     if Path(file).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write a page to {file}. Name an .html file.")

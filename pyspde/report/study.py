@@ -27,10 +27,11 @@ def write(
 ) -> Path:
     """Write the report of a study's folder, finished or not, to `out`.
 
-    By default it goes to the folder's own report.html, which is renewed without asking.
+    By default it goes to the folder's own report.html, where it replaces an earlier report.
     """
     results = load(folder)
-    target = page.checked(out or Path(folder, DEFAULT_NAME), overwrite=overwrite or not out)
+    target = Path(out or Path(folder, DEFAULT_NAME))
+    page.checked(target, overwrite=overwrite or (not out and page.is_report(target)))
     return page.write(target, render(results, title=Path(folder).resolve().name, cases=cases))
 
 

@@ -277,6 +277,8 @@ def test_memory_does_not_follow_the_file(file, monkeypatch):
         (ocean(), {"x": "lat", "y": "lon"}, "Swap"),
         (ocean(), {"period": ("1990", "1991")}, "from 2001-01-15 to 2001-04-15"),
         (ocean(), {"period": ("early", "late")}, "two dates"),
+        (ocean(), {"land": 0}, "no mask.*--missing"),
+        (ocean(), {"dt": 1e-300}, "steps are out of range"),
         (ocean(), {"dt": -1}, "not positive"),
         (ocean(), {"dt": 1, "time_units": "moons"}, "--time-units"),
         (ocean(), {"space_units": "leagues"}, "--space-units"),

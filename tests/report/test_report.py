@@ -55,6 +55,13 @@ def test_command_reports_a_partial_study_which_then_resumes(tmp_path):
         assert (refused.exit_code, message in refused.stderr) == (2, True)
 
 
+def test_command_keeps_a_page_that_is_not_its_own(tmp_path):
+    study().run(tmp_path, threads=1, shard=(0, 40))
+    (tmp_path / "report.html").write_text("mine")
+    assert "--overwrite" in CliRunner().invoke(main, ["report", str(tmp_path)]).stderr
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
 def test_command_refuses_a_folder_without_a_study(tmp_path):
     refused = CliRunner().invoke(main, ["report", str(tmp_path)])
     assert refused.exit_code == 2
