@@ -95,11 +95,6 @@ def project(basis: Basis, values: Floats, axes: Sequence[Floats]) -> Floats:
     return basis.from_array(values) / basis.height
 
 
-def project_centres(basis: Basis, values: Floats) -> Floats:
-    """`project` on one axis, from more cell centres than modes."""
-    return project(basis, values, centres(basis, [len(values)]))
-
-
 def _suits_fft(basis: Basis, axis: int, positions: Floats) -> bool:
     """Whether the modes are many, and the positions are cell centres that tell them all apart."""
     count, modes = len(positions), basis.modes[axis]

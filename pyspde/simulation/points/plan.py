@@ -224,7 +224,7 @@ class PointPlan(Request):
             values = fields.sample("initial", initial, [nodes + self.origin])
             if self.form == "weighted":
                 values = values * np.exp(-self.ratio * nodes / 2)
-            return grids.project_centres(basis, values)
+            return grids.project(basis, values, [nodes])
         if self.form in ("line", "weighted"):
             raise InputError("This equation takes its initial state as a function of x. Give one.")
         own = self.observer.basis
