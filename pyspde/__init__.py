@@ -3,7 +3,18 @@
 from pkgutil import extend_path
 lazy from importlib.metadata import version
 
-lazy from . import flows, initial, models, observations, plots, profiles, study, terms, theory
+lazy from . import (
+    flows,
+    initial,
+    models,
+    observations,
+    plots,
+    profiles,
+    report,
+    study,
+    terms,
+    theory,
+)
 lazy from .arrival import forecast_arrival
 lazy from .basis import Basis
 lazy from .errors import InputError, NumericalError, ResolutionWarning
@@ -44,6 +55,7 @@ __all__ = [
     "observations",
     "plots",
     "profiles",
+    "report",
     "simulate",
     "simulate_sums",
     "study",
