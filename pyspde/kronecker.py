@@ -12,7 +12,7 @@ from . import operators
 from .arrays import Floats, Ints
 from .transition import Transition, series_weights
 
-_SHORT_STEP = 2.0
+_SHORT_STEP = 4.0
 
 
 def _at_nodes(matrix: Floats, weights: Floats) -> Floats:

@@ -103,7 +103,8 @@ def limit_variance(
     if model.couplings or (rates := -model.diagonal(values)).min() <= 0:
         raise InputError("The limit needs modes that decay and do not interact. Use `information`.")
     require_in_range(model, values, duration)
-    name = checks.choice("parameter", parameter or model.parameters[0], model.diagonals)
+    name = model.parameters[0] if parameter is None else parameter
+    checks.choice("parameter", name, model.diagonals)
     powers = checks.number("alpha", alpha), checks.number("rho", rho)
     weights = modified_weights(model, name, model.spectrum(values), *powers)
     information = duration * model.diagonals[name] ** 2 / (2 * rates)

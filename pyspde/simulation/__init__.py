@@ -65,16 +65,17 @@ def simulate(
     settings = {"initial": initial, "scheme": scheme, "modes": modes, "tolerance": tolerance}
     for key in sensors:
         checks.choice("argument of simulate", key, KEYS)
+    checks.flag("replacement", sensors.get("replacement", True))
     if at_points(sensors):
         settings |= sensors | {"every": every, "driven": noise is not None}
         sampler = shared_plan(model, parameters, dt=dt, steps=steps, **settings)
         readings = sampler.run("points", *_stream(seed, replication), 1)
-        with Progress(steps if progress else 0, "Simulating") as bar:
+        with _bar(steps, progress) as bar:
             _advance(readings, steps, bar)
         return readings.path(0)
     # A fixed step sees only whole increments; "auto" follows the noise between observations.
     ratio = 1 if noise is None else _noise_steps_per_step(noise, dt, steps)
-    finer = ratio if scheme == "auto" else 1
+    finer = ratio if str(scheme) == "auto" else 1
     plan = make_plan(
         model,
         parameters,
@@ -94,7 +95,7 @@ def simulate(
         where = noise.basis.locate(plan.model.basis)
         motion = noise.coefficients[: steps * ratio + 1 : ratio // finer].take(where, axis=1)
         run.follow(np.diff(motion, axis=0) / math.sqrt(plan.dt))
-    with Progress(plan.steps if progress else 0, "Simulating") as bar:
+    with _bar(plan.steps, progress) as bar:
         _advance(run, plan.steps, bar)
     return run.path(0)
 
@@ -127,7 +128,7 @@ def simulate_sums(
             f"checkpoints = {checkpoints} must increase, in multiples of every = {plan.every}."
         )
     run, results = SumsRun(plan, *_stream(seed, replication), 1), []
-    with Progress(plan.steps if progress else 0, "Simulating") as bar:
+    with _bar(plan.steps, progress) as bar:
         for stop in stops:
             _advance(run, stop, bar)
             results.append(run.kept())
@@ -157,6 +158,10 @@ def _stream(seed: int, replication: int) -> tuple[int, int]:
         checks.integer("seed", seed, least=0),
         checks.integer("replication", replication, least=0, most=_MOST_REPLICATIONS - 1),
     )
+
+
+def _bar(steps: int, is_shown: bool) -> Progress:
+    return Progress(steps * checks.flag("progress", is_shown), "Simulating")
 
 
 def _advance(run: Replications, steps: int, bar: Progress) -> None:

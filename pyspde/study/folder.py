@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import pyspde
-from pyspde.checks import fits_in_memory
+from pyspde.checks import file_name, fits_in_memory
 from pyspde.errors import InputError
 from pyspde.progress import note
 from pyspde.study import netcdf
@@ -37,7 +37,7 @@ OPENING_PATIENCE = 600.0
 
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results in a study's output folder: finished, stopped or still running."""
-    path = Path(folder)
+    path = file_name("folder", folder)
     return _gather(path, _existing_manifest(path))[0]
 
 
@@ -46,7 +46,7 @@ def merge(folder: str | os.PathLike[str], *others: str | os.PathLike[str]) -> Re
 
     Folders that share a replication are refused: they hold the same paths, not more of them.
     """
-    path = Path(folder)
+    path = file_name("folder", folder)
     with opened(path, _existing_manifest(path)) as target:
         results = target.results
         taken = results.status != PENDING

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pyspde._kernels import KERNEL_VERSION
-from pyspde.checks import integer
+from pyspde.checks import file_name, integer, listed
 from pyspde.errors import InputError
 from pyspde.study.case import Case
 from pyspde.study.content import described
@@ -60,11 +60,12 @@ class Study:
     def from_toml(cls, file: str | os.PathLike[str], *, replications: int | None = None) -> Self:
         """Read a study file. ``replications`` replaces the file's number."""
         study = cls.__new__(cls)
-        with located(os.fspath(file)):
-            text, tables = read(Path(file))
+        file = file_name("file", file)
+        with located(str(file)):
+            text, tables = read(file)
             if replications is not None:
                 tables["replications"] = replications
-            study._read(tables, text, Path(file).resolve().parent)
+            study._read(tables, text, file.resolve().parent)
         return study
 
     def run(
@@ -82,7 +83,13 @@ class Study:
         others None. ``threads`` is for each rank. ``shard=(i, n)`` runs part i of n, from 0,
         for ``merge`` to join.
         """
-        return run(lambda: self, Path(out), threads=threads, comm=comm, shard=shard)
+        if comm is not None and not hasattr(comm, "allgather"):
+            raise InputError(f"comm = {comm!r:.80} is no communicator. Give one from mpi4py.")
+        if shard is not None:
+            if len(pair := listed(shard)) != 2:
+                raise InputError(f"shard = {shard!r:.80} is not a pair. Give (i, n), as in (0, 4).")
+            shard = integer("shard", pair[0], least=0), integer("shard", pair[1], least=0)
+        return run(lambda: self, file_name("out", out), threads=threads, comm=comm, shard=shard)
 
     def replay(self, case: int = 0, replication: int = 0) -> Any:
         """The very path that a replication of a case is estimated from. Both count from 0.
