@@ -86,9 +86,8 @@ def forecast_arrival(
     comm = mpi.world() if comm is None else comm
     rank, size = (0, 1) if comm is None else (comm.rank, comm.size)
     count = checks.integer("members", members, least=2, most=MOST_MEMBERS)
-    levels = np.unique(checks.finite_array("quantiles", quantiles))
-    if not (levels.size and levels[0] > 0 and levels[-1] < 1):
-        raise InputError(f"quantiles = {levels.tolist()} must lie between 0 and 1, as in 0.95.")
+    if not (levels := checks.probabilities("quantiles", quantiles)).size:
+        raise InputError("quantiles is empty. Give one or more between 0 and 1, as in 0.95.")
     ensemble = _Ensemble(
         model, parameters, initial, threshold, dt, steps, seed, region, statistic, start, modes
     )

@@ -106,6 +106,14 @@ def finite_array(name: str, values: object) -> Floats:
     return array
 
 
+def probabilities(name: str, values: object) -> Floats:
+    """Distinct, and in order."""
+    levels = np.unique(finite_array(name, values))
+    if not ((levels > 0) & (levels < 1)).all():
+        raise InputError(f"{name} = {levels.tolist()} must lie between 0 and 1, as in 0.95.")
+    return levels
+
+
 @cache
 def _memory() -> int:
     total, cap = (

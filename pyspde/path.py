@@ -15,6 +15,8 @@ from .errors import InputError
 
 # The attribute by which a simulated field says that it has these modes and no others.
 COMPLETE = "complete_in_modes"
+# That by which any path's field gives its modes, which a coarser grid would fold.
+MODES = "made_of_modes"
 
 
 class Path:
@@ -94,7 +96,8 @@ class Path:
             coords={"time": self.times, **dict(zip(AXES, axes, strict=False))},
             dims=("time", *AXES[: len(axes)]),
             name="u",
-            attrs={COMPLETE: describe(self.basis)} if self.complete and resolved else {},
+            attrs={MODES: list(self.basis.modes)}
+            | ({COMPLETE: describe(self.basis)} if self.complete and resolved else {}),
         )
 
 

@@ -36,7 +36,9 @@ def _switch(name: str, text: str) -> Callable[..., Any]:
 @click.option("--out", type=PATH, metavar="FIT.nc", help="Save the fit, for `pyspde forecast`.")
 @click.option("--report", type=PATH, metavar="FILE.html", help="Write the checks, with maps.")
 @overwrite_option
-@click.option("--model", type=PATH, metavar="M.toml", help="A file of the next options.")
+@click.option(
+    "--model", type=PATH, metavar="M.toml", help="A file of the options below, by Python names."
+)
 @click.option("--modes", type=int, nargs=2, metavar="NX NY", help="Default: about 110 in all.")
 @click.option(
     "--remove",
@@ -85,7 +87,10 @@ def fit(
     threads: int | None,
     **typed: Any,
 ) -> None:
-    """Fit advection and diffusion to a measured field, or to sensors on a line."""
+    """Fit a measured field, or sensors on a line.
+
+    The equation is advection and diffusion, with noise.
+    """
     table = _read_model(model) if model else {}
     typed["file"] = typed.pop("current")
     own = given({key: typed.pop(key) for key in ("file", "u", "v", "velocity_units")})
@@ -175,7 +180,7 @@ def forecast(saved: Path, out: Path, overwrite: bool, **options: Any) -> None:
 )
 @reading_options
 def fill(saved: Path, out: Path, overwrite: bool, **options: Any) -> None:
-    """Fill the gaps of a saved fit's record, as NetCDF on the input's grid."""
+    """Fill the gaps of a saved fit's record, as NetCDF."""
     files.new(out, overwrite=overwrite, inputs=[saved, options["data"], *_mask_files(options)])
     _write(measured.fill(saved, **given(options)), out)
 

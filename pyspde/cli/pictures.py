@@ -24,7 +24,7 @@ lazy from pyspde.report import write, write_fit
 )
 @overwrite_option
 def report(folder: Path, out: Path | None, cases: tuple[int, ...], overwrite: bool) -> None:
-    """Write the tables and figures of a study or a saved fit as one self-contained HTML page."""
+    """Write a study or a saved fit as one HTML page."""
     if folder.is_file():
         click.echo(
             write_fit(load_fit(folder), out or folder.with_suffix(".html"), overwrite=overwrite)

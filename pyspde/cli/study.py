@@ -86,7 +86,7 @@ def run(
     **assignments("advection=0.01", "Find the modes and steps that give this standard error."),
 )
 def plan(study_file: Path, replications: int | None, precision: dict[str, float]) -> None:
-    """Predict standard errors, core-hours and memory without simulating."""
+    """Predict a study's standard errors, core-hours and memory."""
     study = Study.from_toml(study_file, replications=replications)
     if precision:
         click.echo(table(requirements(study, precision)))
@@ -125,7 +125,10 @@ def merge(folder: Path, others: tuple[Path, ...]) -> None:
 @click.option("--replication", default=0, help="The replication, from 0.")
 @overwrite_option
 def simulate(study_file: Path, out: Path, case: int, replication: int, overwrite: bool) -> None:
-    """Write one path of a study as a field: the one that `pyspde run` estimates from."""
+    """Write one path of a study as a field.
+
+    It is the one that `pyspde run` estimates from.
+    """
     study = Study.from_toml(study_file)
     files.new(out, overwrite=overwrite, inputs=[study_file])
     path = study.replay(case, replication)

@@ -17,7 +17,7 @@ from ..arrays import Floats, Ints
 from ..basis import AXES, Basis
 from ..errors import InputError
 from ..model import Model
-from ..path import COMPLETE, Path, describe
+from ..path import COMPLETE, MODES, Path, describe
 
 # In standard errors: the evidence of aliasing, and a bias that matters.
 _EVIDENT, _HARMFUL = 4.5, 0.5
@@ -51,21 +51,17 @@ def require_unaliased(model: Model, field: xr.DataArray) -> None:
     excess = float(modes.folded(own, counts, gamma)[0].mean())
     if not excess > _HARMFUL * math.sqrt(2 / (len(frames) * basis.size)):
         return
-    undoing, error = modes.undoing()
-    undoes = undoing > max(_EVIDENT * error, _LEAST_UNDOING)
-    # A solver by finite differences has the surplus too, but its innovations are independent.
-    # Nonlinear fits recognise one, so they need not be refused where the record cannot tell.
-    expected = modes.folded(modes.lasting, counts, gamma)[1].mean()
-    is_excused = model.family == "nonlinear" or undoing + 3 * error < expected / 2
-    if (undoes and 4 * len(modes.lasting) > 3 * grid.size) or (
-        (undoes or not is_excused) and modes.has_surplus()
-    ):
+    is_nonlinear = model.family == "nonlinear"
+    # Mode 2 n - k is the first that n points fold onto mode k.
+    axes = zip(np.ravel(field.attrs.get(MODES, [])), counts, basis.modes, strict=False)
+    is_thinned = any(held > 2 * count - fitted for held, count, fitted in axes)
+    if is_thinned or modes.show_folding(counts, gamma, knows_differences=is_nonlinear):
         raise InputError(
             "These values hold detail finer than their grid, or measurement noise, which would be "
             f"mistaken for the model's modes and add about {excess:.1%} to their noise's variance. "
             f"Use {_REMEDIES[basis.dimension > 1]}."
             + " For noisy values, give `measurement_noise`."
-            * (model.family == "nonlinear")
+            * is_nonlinear
         )
 
 
@@ -115,6 +111,15 @@ class _Modes:
         shares /= -np.expm1(-2 * rates)
         added = np.sum(shares * (1 + kept**2 - 2 * kept * left), axis=0)
         return added, np.sum(shares * (kept - left) * (1 - kept * left), axis=0) / (1 + added)
+
+    def show_folding(self, counts: list[int], gamma: float, *, knows_differences: bool) -> bool:
+        """Finite differences give the surplus too, but with independent innovations. A fit that
+        `knows_differences` need not be refused where the record cannot tell them apart."""
+        undoing, error = self.undoing()
+        if undoing > max(_EVIDENT * error, _LEAST_UNDOING):
+            return 4 * len(self.lasting) > 3 * self.basis.size or self.has_surplus()
+        expected = self.folded(self.lasting, counts, gamma)[1].mean()
+        return not (knows_differences or undoing + 3 * error < expected / 2) and self.has_surplus()
 
     def undoing(self) -> tuple[float, float]:
         """Minus the correlation of successive innovations in `lasting` modes, and its error."""

@@ -129,12 +129,8 @@ def _measurements(reduced: Reduced, data: Record) -> Floats:
 
 class _Levels:
     def __init__(self, quantiles: ArrayLike, thresholds: ArrayLike, size: int) -> None:
-        self.quantiles = np.unique(checks.finite_array("quantiles", quantiles))
+        self.quantiles = checks.probabilities("quantiles", quantiles)
         self.thresholds = np.unique(checks.finite_array("thresholds", thresholds))
-        if not ((self.quantiles > 0) & (self.quantiles < 1)).all():
-            raise InputError(
-                f"quantiles = {self.quantiles.tolist()} must lie between 0 and 1, as in 0.95."
-            )
         checks.fits_in_memory(
             16 * size * (4 + self.quantiles.size + self.thresholds.size),
             f"A result of {size:,} values a variable",

@@ -17,8 +17,7 @@ _DECADES = 10
 
 def sparsity(model: Model, term: str | None = None, *, ax: Axes | None = None) -> Figure:
     """The non-zero entries of a term's matrix; by default, of the first that couples the modes."""
-    if not isinstance(model, Model):
-        raise InputError(f"model = {model!r} is not a Model. Make one with pyspde.models.")
+    checks.instance("model", model, Model)
     if term is None:
         term = next(iter(model.couplings or model.terms))
     size = model.basis.size

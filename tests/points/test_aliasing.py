@@ -76,3 +76,11 @@ def test_a_nonlinear_equation():
     u = simulate(model, values, dt=1e-4, steps=300, seed=1, points=31).drop_attrs()
     with pytest.raises(InputError, match="finer than their grid"):
         estimate(model, u)
+
+
+def test_a_thinned_simulation_is_refused_where_its_values_cannot_show_it():
+    model = models.heat(Basis((1, 1), (8, 8)))
+    path = simulate(model.on(Basis((1, 1), (48, 48))), HEAT, dt=1e-7, steps=30, seed=1)
+    for field in path.field(16), path.field(48)[:, 1::3, 1::3]:
+        with pytest.raises(InputError, match="finer than their grid"):
+            estimate(model, field)
