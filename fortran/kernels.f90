@@ -115,18 +115,18 @@ contains
    end subroutine advance
 
    !> `run_strips` for one path. Each strip has 1 + `couplings` stencils.
-   subroutine advance_strips(threads, indices, values, couplings, weights, substeps, noisy, &
-                             steps, streams, z, state, vectors, series, sums, places, scales, &
-                             kept, ni, nv, draws, terms, ns, strips, nz, n, width, columns, nw, &
-                             pairs, nm, nk)
+   subroutine advance_strips(threads, indices, values, couplings, weights, gains, substeps, &
+                             noisy, steps, streams, z, state, vectors, series, sums, places, &
+                             scales, kept, ni, nv, draws, terms, n, ng, strips, ns, nz, width, &
+                             columns, nw, pairs, nm, nk)
       use spde_stencil, only: stencil, view_stencils
       use spde_strips, only: run_strips
       integer(int64), intent(in) :: ni, nv, draws, terms, ns, strips, nz, n, width, columns, nw
-      integer(int64), intent(in) :: pairs, nm, nk, threads, couplings, substeps, noisy, steps
+      integer(int64), intent(in) :: pairs, nm, nk, ng, threads, couplings, substeps, noisy, steps
       integer(int64), intent(in), target :: indices(ni)
       real(real64), intent(in), target :: values(nv)
       integer(int64), intent(in) :: places(nm)
-      real(real64), intent(in) :: weights(draws, terms), scales(nm)
+      real(real64), intent(in) :: weights(draws, terms), gains(n, ng, strips), scales(nm)
       integer(int64), intent(inout) :: streams(ns, strips)
       real(real64), intent(inout) :: z(nz), state(n, strips), vectors(width, columns, strips)
       real(real64), intent(inout) :: series(nw, strips), sums(n, pairs, strips), kept(nm, nk)
@@ -135,8 +135,9 @@ contains
 
       call view_stencils(n, (width - n)/2, indices, values, stencils)
       call run_strips(threads, n, (width - n)/2, strips, columns - 7, &
-                      reshape(stencils, [couplings + 1, strips]), weights, substeps, noisy /= 0, &
-                      steps, streams, z, state, vectors, series, sums, places, scales, kept)
+                      reshape(stencils, [couplings + 1, strips]), weights, gains, substeps, &
+                      noisy /= 0, steps, streams, z, state, vectors, series, sums, places, scales, &
+                      kept)
    end subroutine advance_strips
 
    !> `run_diagonal` for each state. `change`, `spread` and `given` serve all paths, or have a part
@@ -187,20 +188,21 @@ contains
       end do
    end subroutine advance_euler_totals
 
-   !> `run_by_terms` for one path. The tape is read only if a term goes by transforms.
-   subroutine advance_by_terms(kinds, indices, values, integers, reals, skipped, scales, change, &
+   !> Steps of `step_by_terms` for one path. The tape is read only if a term goes by transforms.
+   subroutine advance_by_terms(threads, kinds, indices, values, integers, reals, skipped, scales, &
                                gains, steps, state, stream, sums, series, frames, work, terms, ni, &
-                               nv, nt, nr, nm, n, ns, pairs, columns, width, room)
-      use spde_by_terms, only: run_by_terms, by_stencil, by_transforms
+                               nv, nt, nr, nm, n, ng, ns, pairs, columns, width, room)
+      use spde_by_terms, only: step_by_terms, transform_term, by_stencil, by_transforms
       use spde_drift, only: drift, read_drift
+      use spde_random, only: lanes, fill_normals
       use spde_stencil, only: stencil, view_stencils
       use spde_tape, only: tape
-      integer(int64), intent(in) :: terms, ni, nv, nt, nr, nm, n, ns, pairs, columns, width, room
-      integer(int64), intent(in) :: kinds(terms), skipped, steps
+      integer(int64), intent(in) :: terms, ni, nv, nt, nr, nm, n, ng, ns, pairs, columns, width
+      integer(int64), intent(in) :: room, threads, kinds(terms), skipped, steps
       integer(int64), intent(in), target :: indices(ni), integers(nt)
       real(real64), intent(in), target :: values(nv)
       real(real64), intent(inout), target :: reals(nr)
-      real(real64), intent(in) :: scales(nm), change(n), gains(n, terms)
+      real(real64), intent(in) :: scales(nm), gains(n, ng)
       integer(int64), intent(inout) :: stream(ns)
       real(real64), intent(inout) :: state(n), sums(n, pairs), series(n, columns)
       real(real64), intent(inout) :: frames(width, 2), work(room, 2)
@@ -208,16 +210,21 @@ contains
       type(stencil) :: stencils(terms)
       type(tape) :: source
       type(drift) :: transforms
-      integer(int64) :: halo
+      integer(int64) :: halo, transformed, t
 
       halo = (width - n)/2
       call view_stencils(n, halo, indices, values, stencils(:count(kinds == by_stencil)))
       source = tape(integers, reals)
-      if (any(kinds == by_transforms)) call read_drift(source, transforms)
-      frames(halo + 1:halo + n, 1) = state
-      call run_by_terms(n, halo, steps, kinds, stencils, transforms, skipped, scales, change, &
-                        gains, frames(:, 2), stream, frames(:, 1), series, sums, work)
-      state = frames(halo + 1:halo + n, 1)
+      transformed = findloc(kinds, by_transforms, 1, kind=int64)
+      if (transformed > 0) call read_drift(source, transforms)
+      do t = 1, steps
+         if (transformed > 0) call transform_term(threads, transforms, skipped, nm, scales, state, &
+                                                  series(:, transformed + 1), work)
+         call fill_normals(stream, n/lanes, series(:, columns))
+         frames(halo + 1:halo + n, 1) = state
+         call step_by_terms(n, halo, kinds, stencils, gains, frames(:, 2), frames(:, 1), series, &
+                            sums, state)
+      end do
    end subroutine advance_by_terms
 
    !> Add the steps of a stored path, whose modes belong at `places`, to `sums`.
@@ -409,12 +416,12 @@ contains
    end subroutine sum_series
 
    !> The drift on the tape for each row of modes, which belong at `places` of a state.
-   subroutine drift_of_rows(integers, reals, places, times, rows, results, work, ni, nr, nm, &
-                            count, n)
+   subroutine drift_of_rows(threads, integers, reals, places, times, rows, results, work, ni, nr, &
+                            nm, count, n)
       use spde_drift, only: drift, read_drift, evaluate
       use spde_rows, only: pack_rows, unpack_rows
       use spde_tape, only: tape
-      integer(int64), intent(in) :: ni, nr, nm, count, n, places(nm)
+      integer(int64), intent(in) :: threads, ni, nr, nm, count, n, places(nm)
       integer(int64), intent(in), target :: integers(ni)
       real(real64), intent(inout), target :: reals(nr)
       real(real64), intent(in) :: times(count), rows(nm, count)
@@ -430,7 +437,9 @@ contains
          last = min(first + terms%pack - 1, count)
          terms%times(:last - first + 1) = times(first:last)
          call pack_rows(terms%pack, n, places, rows(:, first:last), work(:, 1))
+         !$omp parallel num_threads(threads)
          call evaluate(terms, work(:, 1), work(:, 2))
+         !$omp end parallel
          call unpack_rows(terms%pack, n, places, work(:, 2), results(:, first:last))
       end do
    end subroutine drift_of_rows

@@ -4,6 +4,7 @@
 !> copies its edges into its neighbours' halos. No result depends on the number of threads.
 module spde_strips
    use, intrinsic :: iso_fortran_env, only: int64, real64
+   use spde_by_terms, only: step_by_terms, by_stencil
    use spde_diagonal, only: piece, run_diagonal
    use spde_interleaved, only: step_and_draw
    use spde_random, only: lanes, stream_size, fill_normals
@@ -21,12 +22,13 @@ contains
 
    !> Advance `u` by `steps` frames, as `run_steps` does. Of each strip's `stencils`, the first
    !> steps and the others make the regressors. `z` holds each strip's next draws. `kept` gets the
-   !> values at `places` in the first frames of `vectors`, which has `block` + 7 columns.
-   subroutine run_strips(threads, n, halo, strips, block, stencils, weights, substeps, noisy, &
-                         steps, streams, z, u, vectors, series, sums, places, scales, kept)
+   !> values at `places` in the first frames of `vectors`, which has `block` + 7 columns. Given
+   !> `gains`, the steps and sums are those of `step_by_terms`.
+   subroutine run_strips(threads, n, halo, strips, block, stencils, weights, gains, substeps, &
+                         noisy, steps, streams, z, u, vectors, series, sums, places, scales, kept)
       integer(int64), intent(in) :: threads, n, halo, strips, block, substeps, steps
       type(stencil), intent(in) :: stencils(0:, :)
-      real(real64), intent(in), contiguous :: weights(:, 0:), scales(:)
+      real(real64), intent(in), contiguous :: weights(:, 0:), gains(:, :, :), scales(:)
       logical, intent(in) :: noisy
       integer(int64), intent(inout) :: streams(stream_size, strips)
       real(real64), intent(inout) :: z(n, size(weights, 1), strips), u(n, strips)
@@ -77,9 +79,10 @@ contains
          end do
          !$omp do schedule(static)
          do s = 1, strips
-            if (size(sums, 2) > 0) call add_frames(stencils(1:, s), n, halo, count, &
-                                                   vectors(:, :, s), vectors(:, block + zero, s), &
-                                                   series(:, s), sums(:, :, s))
+            if (size(sums, 2) > 0 .and. size(gains) == 0) then
+               call add_frames(stencils(1:, s), n, halo, count, vectors(:, :, s), &
+                               vectors(:, block + zero, s), series(:, s), sums(:, :, s))
+            end if
             vectors(:, 0, s) = vectors(:, count, s)
             if (done + count == steps) u(:, s) = vectors(1:n, 0, s)
          end do
@@ -116,13 +119,21 @@ contains
       !> One stage of the step from one column to another.
       subroutine advance(strip, stage, before, after)
          integer(int64), intent(in) :: strip, stage, before, after
-         integer(int64) :: x, y
+         integer(int64) :: x, y, terms
          real(real64) :: unused(lanes, 6)
 
          x = merge(block + stage_column + mod(stage + 1, 2_int64), before, order > 1)
          y = merge(block + stage_column + mod(stage, 2_int64), after, stage > 0)
          associate (matrix => stencils(0, strip), draws => size(weights, 1, kind=int64))
-            if (noisy .and. order == 1 .and. is_one_group(matrix)) then
+            if (size(gains) > 0) then
+               terms = size(gains, 2, kind=int64) - 1
+               series((terms + 1)*n + 1:(terms + 2)*n, strip) = z(:, 1, strip)
+               call step_by_terms(n, halo, spread(by_stencil, 1, terms), stencils(1:, strip), &
+                                  gains(:, :, strip), vectors(:, block + zero, strip), &
+                                  vectors(:, x, strip), series(:, strip), sums(:, :, strip), &
+                                  vectors(1:n, y, strip))
+               call fill_normals(streams(:, strip), n/lanes, z(:, :, strip))
+            else if (noisy .and. order == 1 .and. is_one_group(matrix)) then
                unused = 0
                call step_and_draw(n, halo, matrix%diagonal, matrix%offsets, matrix%bands, &
                                   [1.0_real64, 1.0_real64], .false., streams(:, strip), &

@@ -50,17 +50,23 @@ path_threads: ContextVar[Callable[[], int]] = ContextVar("threads", default=_def
 
 
 class Pace:
-    """Threads that must wait for busy cores are slower than one, so then both are tried.
-
-    The caller puts each call's time for a unit of work in `seconds`, by its number of threads.
-    """
+    """Threads that must wait for busy cores are slower than one, so then both are tried."""
 
     def __init__(self) -> None:
-        self.seconds: dict[int, float] = {}
+        self._threads = 1
+        self._seconds: dict[int, float] = {}
         self._calls, self._gap, self._trial = 0, 1, 0
         self._clocks = time.perf_counter(), time.process_time()
 
     def choose(self, most: int) -> int:
+        """The threads for the next call of a kernel, which can use so many."""
+        self._threads = self._best(min(most, path_threads.get()())) if most > 1 else 1
+        return self._threads
+
+    def done(self, work: float) -> None:
+        self._seconds[self._threads] = (time.perf_counter() - self._clocks[0]) / max(work, 1)
+
+    def _best(self, most: int) -> int:
         (wall, busy), self._clocks = self._clocks, (time.perf_counter(), time.process_time())
         self._calls += 1
         is_unhindered = self._clocks[1] - busy > _UNHINDERED * most * (self._clocks[0] - wall)
@@ -68,7 +74,7 @@ class Pace:
         if self._calls <= 2 or is_unhindered:
             self._gap, self._trial = 1, self._calls + 2
             return most
-        faster, slower = sorted((most, 1), key=lambda threads: self.seconds.get(threads, 0))
+        faster, slower = sorted((most, 1), key=lambda threads: self._seconds.get(threads, 0))
         if self._calls < self._trial:
             return faster
         # One slow call may have been chance, so the first trials come soon.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from .. import operators
+from .. import cores, operators
 from .._kernels import kernels
 from ..arrays import Floats, aligned_zeros
 from ..basis import AXES
@@ -54,7 +54,7 @@ class Drift:
         tape: Tape | None = None,
     ) -> None:
         self.grid, self.tape = model.derived(dealiased), tape or Tape()
-        self.extras = list(extras)
+        self.extras, self.pace = list(extras), cores.Pace()
         if matrices := [name for name in model.couplings if factors.get(name)]:
             parts = [factors[name] for name in matrices], [model.couplings[n] for n in matrices]
             matrix = operators.combined(*parts, model.basis.size)
@@ -157,8 +157,9 @@ class Drift:
         out = np.empty(rows.shape) if out is None else out
         work = aligned_zeros(2, grid.state_size)
         with tape.answering(self.answer):
-            places = grid.basis.places + 1
-            kernels.drift_of_rows(tape.integers, tape.reals, places, times, rows.T, out.T, work.T)
+            arrays = tape.integers, tape.reals, grid.basis.places + 1, times, rows.T, out.T, work.T
+            kernels.drift_of_rows(self.pace.choose(grid.most_threads), *arrays)
+        self.pace.done(len(rows))
         return out
 
 

@@ -1,7 +1,6 @@
 """Time steps for equations on a grid: the Python side of fortran/adaptive.f90."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
@@ -229,8 +228,8 @@ class Integrator:
         grid, tape = self.grid, self.tape
         packs = -(-len(kept) // grid.pack)
         budget = max(4, int(0.04 / (step_seconds(self.model) * grid.pack * packs)))
-        threads = self._pace.choose(min(cores.path_threads.get()(), grid.most_threads))
-        start, tried = time.perf_counter(), int(walkers.substeps.sum())
+        threads = self._pace.choose(grid.most_threads)
+        tried = int(walkers.substeps.sum())
         with tape.answering(self._answer):
             kernels.integrate(
                 tape.integers,
@@ -249,6 +248,5 @@ class Integrator:
                 self._floors,
                 self._work.T,
             )
-        tried = max(int(walkers.substeps.sum()) - tried, 1)
-        self._pace.seconds[threads] = (time.perf_counter() - start) / tried
+        self._pace.done(int(walkers.substeps.sum()) - tried)
         return bool(((walkers.clocks[:, _STEPS] >= last) | walkers.failed).all())

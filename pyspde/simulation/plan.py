@@ -17,7 +17,7 @@ from ..sums import Windows
 from ..transition import Blocks, square_root, stationary_covariance
 from . import schemes
 from .run import PathRun, Replications, Run, SumsRun, TotalsRun
-from .shortcuts import ByTerms, EulerTotals
+from .shortcuts import ByTerms, EulerTotals, gains
 from .steppers import (
     DenseStepper,
     KernelStepper,
@@ -213,7 +213,8 @@ class Plan(Request):
         if sparse.issparse(drift.coupling):
             is_plain = not (self.driven or self.profiles) and self.model.hurst == 0.5
             if strips := is_plain and strip_layout(layout, self.model):
-                return StripStepper(strips, drift, scheme, self.observed, self.noisy, self.observer)
+                parts = drift, scheme, self.observed, self.noisy, self.observer
+                return StripStepper(strips, *parts, gains(self) if self._shows_all else None)
             if not self.model.couplings and scheme.order == 1:
                 return DiagonalStepper(layout, self)
             return KernelStepper(layout, drift, scheme, self.observed, self.noisy, self.observer)
@@ -223,8 +224,7 @@ class Plan(Request):
     def _shows_all(self) -> bool:
         """Whether each product in a step is a regressor too."""
         is_plain = self.scheme.name != "dense" and self.scheme.order == self.scheme.substeps == 1
-        is_seen = self.every == 1 and self.complete and self.noisy
-        return is_plain and is_seen and self.stepper.layout.strips == 1
+        return is_plain and self.every == 1 and self.complete and self.noisy
 
     @cached_property
     def euler_totals(self) -> EulerTotals | None:
@@ -232,6 +232,7 @@ class Plan(Request):
         model = self.model
         if not (
             self._shows_all
+            and self.stepper.layout.strips == 1
             and self.scheme.name == "euler"
             and len(model.diagonals) == len(model.couplings) == 1
             and all(map(sparse.issparse, model.couplings.values()))
@@ -244,7 +245,7 @@ class Plan(Request):
     def by_terms(self) -> ByTerms | None:
         """The fastest route to each mode's sums, unless one four-point stencil is all there is."""
         stepper, count = self.stepper, len(self.model.couplings)
-        if not (count and self._shows_all):
+        if not (count and self._shows_all) or stepper.layout.strips > 1:
             return None
         is_narrow = isinstance(stepper, KernelStepper) and stepper.stencils.is_one_group
         return None if is_narrow and count == 1 else ByTerms(self)

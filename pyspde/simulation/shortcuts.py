@@ -47,14 +47,18 @@ class EulerTotals:
         )
 
 
+def gains(plan: Plan) -> Floats:
+    """What multiplies the state, and each coupling term of it, in one step's change."""
+    change, weights, _ = step_factors(plan.drift, plan.scheme, plan.noisy)
+    return np.array([change, *(plan.values[name] * weights for name in plan.model.couplings)])
+
+
 class ByTerms:
     """Steps that add to each mode's sums, for terms that cost more than those sums do."""
 
     def __init__(self, plan: Plan) -> None:
         layout, couplings = plan.stepper.layout, plan.model.couplings
-        change, weights, self.scales = step_factors(plan.drift, plan.scheme, plan.noisy)
-        self.change = layout.spread(change)
-        self.gains = layout.spread(np.array([plan.values[name] * weights for name in couplings]))
+        self.gains, self.scales = layout.spread(gains(plan)), plan.stepper.scales
         self.basis, self.terms = plan.model.basis, list(couplings.values())
         self.kinds = np.array([_BY_STENCIL * sparse.issparse(term) for term in self.terms])
         self.transforms: Transforms | None = None
@@ -67,10 +71,12 @@ class ByTerms:
 
     def add_sums(self, states: Floats, streams: Ints, steps: int, sums: Floats) -> None:
         stencils, places = self.stencils, self.stencils.layout.places
-        series, frames = aligned_zeros(len(self.terms) + 2, len(self.change)), stencils.frames(2)
+        series, frames = aligned_zeros(len(self.gains) + 1, states.shape[1]), stencils.frames(2)
         work = aligned_zeros(2, padded(math.prod(self.basis.modes)))
-        tape = self.transforms.drift().tape if self.transforms else None
-        integers, reals = (tape.integers, tape.reals) if tape else (np.zeros(1, int), np.zeros(1))
+        integers, reals, threads = np.zeros(1, int), np.zeros(1), 1
+        if drift := self.transforms and self.transforms.drift():
+            integers, reals = drift.tape.integers, drift.tape.reals
+            threads = drift.pace.choose(drift.grid.most_threads)
         given = np.flatnonzero(self.kinds == _GIVEN).tolist()
         calls, each = (steps, 1) if given else (1, steps)
         for state, stream, own in zip(states, streams, sums, strict=True):
@@ -79,6 +85,7 @@ class ByTerms:
                     moved = self.terms[index] @ (state.take(places) * self.scales)
                     series[index + 1, places] = moved / self.scales
                 kernels.advance_by_terms(
+                    threads,
                     self.kinds,
                     stencils.indices,
                     stencils.values,
@@ -86,7 +93,6 @@ class ByTerms:
                     reals,
                     math.prod(self.basis.modes) - self.basis.size,
                     self.laid_out,
-                    self.change,
                     self.gains.T,
                     each,
                     state,
@@ -96,3 +102,5 @@ class ByTerms:
                     frames,
                     work.T,
                 )
+        if drift:
+            drift.pace.done(steps * len(states))

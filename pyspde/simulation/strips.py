@@ -1,7 +1,6 @@
 """The kernel's step for a path large enough to share between threads."""
 
 import copy
-import time
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +11,7 @@ from ..arrays import Floats, Ints, aligned_zeros
 from ..model import Model
 from ..operators import Operator
 from ..stencil import Layout, pack_all
+from .schemes import Drift, Scheme
 from .steppers import KernelStepper, Stepper
 
 # With fewer modes, threads would spend their time waiting for each other.
@@ -37,6 +37,24 @@ class StripStepper(KernelStepper):
     vectors: Floats
     series: Floats
     pace: cores.Pace
+
+    def __init__(
+        self,
+        layout: Layout,
+        drift: Drift,
+        scheme: Scheme,
+        observed: Ints,
+        noisy: bool,
+        observer: Model,
+        gains: Floats | None,
+    ) -> None:
+        """With `gains`, a step may share its products with the sums, as in `shortcuts`."""
+        super().__init__(layout, drift, scheme, observed, noisy, observer)
+        is_broad = len(self.couplings) > 1 or self.indices[:2].tolist() != [1, 0]
+        if gains is None or not (self.couplings and is_broad):
+            gains = np.zeros((0, len(self.scales)))
+        by_strip = layout.spread(gains).reshape(len(gains), layout.strips, self.length)
+        self.gains = np.ascontiguousarray(by_strip.swapaxes(0, 1))
 
     def _pack(self, matrices: list[tuple[Operator, Ints]]) -> None:
         strips, self.length = self.layout.strips, self.layout.size // self.layout.strips
@@ -86,16 +104,13 @@ class StripStepper(KernelStepper):
     ) -> None:
         strips = self.layout.strips
         for row, state in enumerate(states):
-            threads, start = (
-                self.pace.choose(min(cores.path_threads.get()(), strips)),
-                time.perf_counter(),
-            )
             kernels.advance_strips(
-                threads,
+                self.pace.choose(strips),
                 self.indices,
                 self.values,
                 len(self.couplings),
                 self.weights.T,
+                (self.gains if sums.size else self.gains[:, :0]).T,
                 stride,
                 self.noisy,
                 frames,
@@ -109,4 +124,4 @@ class StripStepper(KernelStepper):
                 self.factors,
                 kept[row].T,
             )
-            self.pace.seconds[threads] = (time.perf_counter() - start) / (frames * stride)
+            self.pace.done(frames * stride)

@@ -94,11 +94,26 @@ def test_a_path_gives_up_its_threads_only_while_the_cores_are_busy(
     clocks = SimpleNamespace(wall=0.0, busy=0.0)
     fake = SimpleNamespace(perf_counter=lambda: clocks.wall, process_time=lambda: clocks.busy)
     monkeypatch.setattr(cores, "time", fake)
+    monkeypatch.setattr(cores, "path_threads", SimpleNamespace(get=lambda: lambda: 2))
     pace, chosen = cores.Pace(), []
     for call in range(100):
-        chosen.append(threads := pace.choose(2))
+        chosen.append(threads := pace.choose(8))
         is_slow = threads == 2 and (is_crowded or call == 10)
-        pace.seconds[threads] = 3 if is_slow else 1 / threads
-        clocks.wall += pace.seconds[threads]
+        clocks.wall += 3 if is_slow else 1 / threads
         clocks.busy += 3 if is_slow else 1
+        pace.done(1)
     assert chosen.count(expected) >= 90
+
+
+@pytest.mark.parametrize("kind", ["path", "sums"])
+def test_threads_change_no_bit_of_a_broad_band_flow(kind):
+    flow = pyspde.flows.velocity(lambda x, y: np.sin(y), lambda x, y: 0.2 * x)
+    model = pyspde.models.advection_diffusion(pyspde.Basis((5, 3), (100, 90)), flow=flow)
+    plan, states = Plan(model, TRUTH, dt=1e-9, steps=5), []
+    assert model.couplings["advection"].drift().grid.most_threads > 1
+    for threads in 1, 2:
+        token = cores.path_threads.set(lambda threads=threads: threads)
+        list((run := plan.run(kind, 1, 0, 1)).slices())
+        cores.path_threads.reset(token)
+        states.append(run.states)
+    assert (states[0] == states[1]).all()
