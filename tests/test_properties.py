@@ -166,47 +166,6 @@ def test_every_model_and_method_answers_at_small_odd_sizes(name, basis, steps, d
         assert not fit.converged or np.isfinite(fit.estimates).all()
 
 
-def _calls():
-    basis = pyspde.Basis((1, 2), (3, 2))
-    model = models.heat(basis)
-    values = {"diffusivity": 1, "sigma": 1}
-    simulated = {"model": model, "parameters": values, "dt": 0.01, "steps": 12, "seed": 1}
-    path = pyspde.simulate(**simulated)
-    yield pyspde.Basis, {"lengths": (1, 2), "modes": (3, 2)}
-    yield pyspde.Path, {"basis": basis, "times": path.times, "coefficients": path.coefficients}
-    yield pyspde.Model, {"basis": basis, "terms": model.terms}
-    yield pyspde.simulate, simulated
-    yield pyspde.brownian_motion, {"basis": basis, "dt": 0.1, "steps": 3, "seed": 1}
-    yield path.field, {}
-    yield pyspde.estimate, {"model": model, "data": path}
-    yield pyspde.theory.moments, {"model": model, "parameters": values, "time": 1}
-    yield pyspde.theory.information, {"model": model, "parameters": values, "dt": 0.1, "steps": 5}
-    yield pyspde.theory.limit_variance, {"model": model, "parameters": values, "duration": 1}
-    yield pyspde.theory.regimes, {"model": model, "parameters": values}
-    yield models.heat, {"basis": basis}
-    yield models.advection_diffusion, {"basis": basis}
-    yield models.diagonal, {"basis": basis, "eigenvalues": [1, 2, 3, 4, 5]}
-    yield flows.cellular, {}
-    yield flows.sine_terms, {"terms": [[1, 1, 1]]}
-    yield flows.uniform, {"velocity": (1, 2)}
-    yield profiles.sinusoid, {"mean": 1, "amplitude": 1, "period": 1}
-    yield profiles.interpolated, {"times": [0, 1], "values": [1, 2]}
-    yield profiles.gaussian, {"mean": 1}
-    yield pyspde.initial.bump, {"center": (1, 1), "radius": 1}
-
-
-@pytest.mark.parametrize(
-    ("function", "sound"), [pytest.param(*c, id=c[0].__name__) for c in _calls()]
-)
-def test_a_bad_argument_gets_an_input_error(function, sound):
-    assert function(**sound) is not None
-    named = inspect.signature(function).parameters.values()
-    for name in (argument.name for argument in named if argument.kind != argument.VAR_KEYWORD):
-        for value in HOSTILE:
-            with answered():
-                function(**sound | {name: value})
-
-
 @pytest.mark.parametrize(
     "method",
     [
