@@ -115,14 +115,17 @@ class Fit(Mapping[str, Estimate]):
         """Test that every estimated term that couples the modes is zero."""
         return self.test(**{name: 0 for name in self.model.couplings if name in self.names})
 
-    def __repr__(self) -> str:
-        rows = [("parameter", "estimate", "stderr", "95% interval")]
+    def table(self) -> list[list[str]]:
+        """The printed cells: a header, and a row for each parameter."""
+        rows = [["parameter", "estimate", "stderr", "95% interval"]]
         for name, estimate in self.items():
             interval = "{:.6g} to {:.6g}".format(*estimate.confidence_interval())
             rest = ("known", "") if name in self.known else (f"{estimate.stderr:.3g}", interval)
-            rows.append((name, f"{estimate.value:.6g}", *rest))
-        lines = [aligned(rows)]
-        lines.append(f"method {self.method}")
+            rows.append([name, f"{estimate.value:.6g}", *rest])
+        return rows
+
+    def __repr__(self) -> str:
+        lines = [aligned(self.table()), f"method {self.method}"]
         if not math.isnan(self.log_likelihood):
             lines[-1] += f", log-likelihood {self.log_likelihood:.2f}, AIC {self.aic:.2f}"
         if any(n in self.names and n.startswith(_FLOWS) for n in self.model.couplings):

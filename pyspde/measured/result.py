@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyspde.arrays import Floats
-from pyspde.inference.fit import Fit
+from pyspde.inference.fit import Estimate, Fit, Interval
 
 from . import verdicts
 from .current import Current
@@ -35,6 +35,20 @@ class Uncertain:
         if name not in self.names:
             return 0.0
         return math.sqrt(self.covariance.diagonal()[self.names.index(name)])
+
+
+class _Nonnegative(Estimate):
+    def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
+        low, high = super().confidence_interval(confidence_level)
+        return Interval(max(low, 0), high)
+
+
+class _Scale(Estimate):
+    """Sigma's logarithm moves in step with gamma, so the interval is taken on that."""
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> Interval:
+        ends = np.array(super().confidence_interval(confidence_level))
+        return Interval(*(self.value * np.exp(ends / self.value - 1)).tolist())
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,6 +84,12 @@ class FieldFit(Fit):
             equations=basis.size,
             **parts,
         )
+
+    def __getitem__(self, name: str) -> Estimate:
+        plain = super().__getitem__(name)
+        if name not in self.model.nonnegative:
+            return plain
+        return (_Scale if name == "sigma" else _Nonnegative)(plain.value, plain.stderr)
 
     def units(self, name: str) -> str:
         """Where the file has none, "length" and "time" stand for its own."""

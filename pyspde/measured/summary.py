@@ -2,8 +2,6 @@
 
 import textwrap
 
-import numpy as np
-
 from pyspde.text import aligned
 
 from .result import FieldFit
@@ -13,22 +11,12 @@ _WIDTH = 100
 
 
 def parameters(fit: FieldFit) -> Table:
-    rows = [["parameter", "estimate", "stderr", "95% interval", "units"]]
-    for name, estimate in fit.items():
-        low, high = estimate.confidence_interval()
-        if name == "sigma":  # Its logarithm moves in step with gamma.
-            low, high = estimate.value * np.exp(np.array([low, high]) / estimate.value - 1)
-        low = max(low, 0) if name in fit.model.nonnegative else low
-        rest = (
-            ["known", ""]
-            if name in fit.known
-            else [f"{estimate.stderr:.3g}", f"{low:.4g} to {high:.4g}"]
-        )
-        rows.append([name, f"{estimate.value:.5g}", *rest, fit.units(name)])
+    header, *cells = fit.table()
+    rows = [[*header, "units"], *([*row, fit.units(row[0])] for row in cells)]
     if mean := fit.domain_mean:
         for name, units in ("damping", fit.units("damping")), ("sigma", fit.units("mean_sigma")):
             error = f"{mean.stderr(name):.3g}" if name in mean.names else "at its limit"
-            rows.append([f"domain mean's {name}", f"{mean.values[name]:.5g}", error, "", units])
+            rows.append([f"domain mean's {name}", f"{mean.values[name]:.6g}", error, "", units])
     return rows
 
 
