@@ -14,7 +14,7 @@ includes = run_command(
 fortran = meson.get_compiler('fortran')
 # -fwrapv: the generator's sums wrap. -frecursive: no static locals, as threads share the kernels.
 flags = fortran.get_supported_arguments('-fwrapv', '-frecursive', '-fopenmp-simd')
-# The hot loop needs the generator inlined from another file, and a copy of itself without totals.
+# The hot loop needs the generator inlined from another file.
 inlining = fortran.get_supported_arguments(
   '-flto', '-fno-semantic-interposition', '--param=ipa-cp-eval-threshold=10',
 )

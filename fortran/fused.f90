@@ -4,7 +4,7 @@
 !> calls divide a run.
 module spde_fused
    use, intrinsic :: iso_fortran_env, only: int64, real64
-   use spde_interleaved, only: step_and_draw
+   use spde_interleaved, only: step_and_draw, step_draw_and_sum
    use spde_random, only: lanes, stream_size, fill_normals
    use spde_stencil, only: stencil, is_one_group
    use spde_step, only: take_step
@@ -82,14 +82,14 @@ contains
 
          if (interleaved) then
             call step_and_draw(n, matrix%halo, matrix%diagonal, matrix%offsets, matrix%bands, &
-                               [1.0_real64, 1.0_real64], .false., generators, z, u, next, totals)
+                               [1.0_real64, 1.0_real64], generators, z, u, next, totals)
          else
             call take_step(matrix, order, draws, weights, z(:, :, slot), u, next, scratch)
          end if
       end subroutine step
    end subroutine run_steps
 
-   !> Steps of `step_and_draw`, with totals over the first `active` modes. The state starts and
+   !> Steps of `step_draw_and_sum`, with totals over the first `active` modes. The state starts and
    !> ends in frame 0, and `z` is scratch space.
    pure subroutine run_euler_totals(matrix, rates, active, stream, steps, frames, z, totals)
       type(stencil), intent(in) :: matrix
@@ -107,9 +107,9 @@ contains
       do t = 1, steps
          if (t == steps) used = stream
          z(active + 1:) = 0
-         call step_and_draw(matrix%n, matrix%halo, matrix%diagonal, matrix%offsets, matrix%bands, &
-                            rates, .true., stream, z, frames(:, now), frames(1:matrix%n, 1 - now), &
-                            totals)
+         call step_draw_and_sum(matrix%n, matrix%halo, matrix%diagonal, matrix%offsets, &
+                                matrix%bands, rates, stream, z, frames(:, now), &
+                                frames(1:matrix%n, 1 - now), totals)
          now = 1 - now
       end do
       stream = used

@@ -1,87 +1,29 @@
 !> The hot loop: a one-stage step of a four-point stencil, which draws the next step's noise as it
 !> goes. The step waits on loads and the generator on arithmetic, so each hides the other.
 !>
-!> `draw` must be inlined here, which takes link-time optimisation.
+!> `draw` must be inlined here, which takes link-time optimisation. The loop is compiled twice,
+!> as one that had to test whether to sum would not be vectorised.
 module spde_interleaved
    use, intrinsic :: iso_fortran_env, only: int64, real64
    use spde_random, only: lanes, span, draw, mend_draws
    use spde_vector, only: width
    implicit none (type, external)
    private
-   public :: step_and_draw
+   public :: step_and_draw, step_draw_and_sum
 
 contains
 
    !> next = u + du, du = z + rates(1) x + rates(2) y, where x is the diagonal's product with u and
-   !> y that of the bands. Then z is drawn anew. If `summing`, each lane's totals gain
-   !> [xx, xy, x du, yy, y du, du du].
-   pure subroutine step_and_draw(n, halo, diagonal, o, bands, rates, summing, stream, z, u, next, &
-                                 totals)
-      integer(int64), intent(in) :: n, halo, o(4)
-      real(real64), intent(in) :: diagonal(n), bands(n, 4), rates(2), u(1 - halo:n + halo)
-      logical, intent(in), value :: summing
-      integer(int64), intent(inout) :: stream(width, lanes/width, 4, 2)
-      real(real64), intent(inout) :: z(n), totals(width, lanes/width, 6)
-      real(real64), intent(out) :: next(n)
-      real(real64), dimension(width) :: xx, xy, xd, yy, yd, dd, least
-      integer(int64), dimension(width) :: a, b, c, counter
-      real(real64) :: leasts(width, lanes/width), r1, r2, x, y, du
-      integer(int64) :: o1, o2, o3, o4, start, finish, part, first, i, k
-
-      o1 = o(1)
-      o2 = o(2)
-      o3 = o(3)
-      o4 = o(4)
-      r1 = rates(1)
-      r2 = rates(2)
-      do start = 0, n - 1, lanes*span
-         finish = min(start + lanes*span, n)
-         ! One register's worth of lanes at a time, or the generator and the totals would spill.
-         do part = 1, lanes/width
-            a = stream(:, part, 1, 1)
-            b = stream(:, part, 2, 1)
-            c = stream(:, part, 3, 1)
-            counter = stream(:, part, 4, 1)
-            xx = totals(:, part, 1)
-            xy = totals(:, part, 2)
-            xd = totals(:, part, 3)
-            yy = totals(:, part, 4)
-            yd = totals(:, part, 5)
-            dd = totals(:, part, 6)
-            least = 1
-            do first = start + (part - 1)*width, finish - 1, lanes
-               !$omp simd private(k, x, y, du)
-               do i = 1, width
-                  k = first + i
-                  x = diagonal(k)*u(k)
-                  y = bands(k, 1)*u(k + o1) + bands(k, 2)*u(k + o2) + bands(k, 3)*u(k + o3) &
-                         + bands(k, 4)*u(k + o4)
-                  du = (z(k) + r1*x) + r2*y
-                  next(k) = u(k) + du
-                  call draw(a(i), b(i), c(i), counter(i), least(i), z(k))
-                  if (.not. summing) cycle
-                  xx(i) = xx(i) + x*x
-                  xy(i) = xy(i) + x*y
-                  xd(i) = xd(i) + x*du
-                  yy(i) = yy(i) + y*y
-                  yd(i) = yd(i) + y*du
-                  dd(i) = dd(i) + du*du
-               end do
-            end do
-            stream(:, part, 1, 1) = a
-            stream(:, part, 2, 1) = b
-            stream(:, part, 3, 1) = c
-            stream(:, part, 4, 1) = counter
-            totals(:, part, 1) = xx
-            totals(:, part, 2) = xy
-            totals(:, part, 3) = xd
-            totals(:, part, 4) = yy
-            totals(:, part, 5) = yd
-            totals(:, part, 6) = dd
-            leasts(:, part) = least
-         end do
-         call mend_draws(stream, leasts, (finish - start)/lanes, z(start + 1:finish))
-      end do
+   !> y that of the bands. Then z is drawn anew. `totals` stay as they are.
+   pure subroutine step_and_draw(n, halo, diagonal, o, bands, rates, stream, z, u, next, totals)
+      logical, parameter :: summing = .false.
+      include "interleaved.inc"
    end subroutine step_and_draw
+
+   !> The same, and each lane's totals gain [xx, xy, x du, yy, y du, du du].
+   pure subroutine step_draw_and_sum(n, halo, diagonal, o, bands, rates, stream, z, u, next, totals)
+      logical, parameter :: summing = .true.
+      include "interleaved.inc"
+   end subroutine step_draw_and_sum
 
 end module spde_interleaved

@@ -136,7 +136,7 @@ contains
             else if (noisy .and. order == 1 .and. is_one_group(matrix)) then
                unused = 0
                call step_and_draw(n, halo, matrix%diagonal, matrix%offsets, matrix%bands, &
-                                  [1.0_real64, 1.0_real64], .false., streams(:, strip), &
+                                  [1.0_real64, 1.0_real64], streams(:, strip), &
                                   z(:, :, strip), vectors(:, x, strip), vectors(1:n, y, strip), &
                                   unused)
             else
