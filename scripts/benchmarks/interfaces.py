@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 
 from timing import fastest
@@ -16,12 +15,12 @@ import pyspde
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 PROGRAMS = pathlib.Path(sys.executable).parent
 # One for each way of stepping and of fitting.
-STUDIES = """demo coverage spectral/modified spectral/bayes spectral/ratio spectral/trajectory
-spectral/varying spectral/kernel spectral/filter spectral/fractional nonlinear/burgers
+STUDIES = """demo spectral/modified spectral/bayes spectral/trajectory
+spectral/varying spectral/filter spectral/fractional nonlinear/burgers
 nonlinear/navier_stokes nonlinear/logistic nonlinear/moving_flow nonlinear/bilinear
-points/variation points/double-increments points/lattice points/local-2d
+points/double-increments points/lattice points/local-2d
 points/profile-from-sensors"""
-SECONDS = 5
+SECONDS = 4
 
 
 def in_python(file: pathlib.Path, count: int, threads: int) -> None:
@@ -38,14 +37,15 @@ def in_shell(file: pathlib.Path, count: int, ranks: int = 0, **variables: str) -
 
 
 def replications(file: pathlib.Path) -> int:
-    """As many as take about `SECONDS` on one thread."""
-    count = 2
-    while True:
-        start = time.perf_counter()
-        in_python(file, count, 1)
-        if (seconds := time.perf_counter() - start) > SECONDS / 4:
-            return 2 * max(1, round(count * SECONDS / seconds / 2))
+    """As many as take about `SECONDS` on one thread, beyond the set-up."""
+
+    def seconds(count: int) -> float:
+        return fastest({"": partial(in_python, file, count, 1)}, 1)[""][0]
+
+    count, least = 8, seconds(2)
+    while (extra := seconds(count) - least) < SECONDS / 8:
         count *= 4
+    return 2 * max(1, round((count - 2) * SECONDS / extra / 2))
 
 
 def narrower_levels() -> list[str]:
