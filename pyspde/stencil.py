@@ -47,12 +47,17 @@ class Stencils:
         triples = [(places[m.row], places[m.col], m.data) for m, places in entries]
         self.indices, self.values, self.halo = pack_all(triples, layout.size)
         self.width = layout.size + 2 * self.halo
-        self.is_one_group = self.indices[:2].tolist() == [1, 0]
+        self.is_one_group = is_one_group(self.indices)
         self.block = max(8, min(_BLOCK // layout.size, 64))
         self.ahead = max(1, _AHEAD // layout.size)
 
     def frames(self, count: int) -> Floats:
         return aligned_zeros(count, self.width).T
+
+
+def is_one_group(indices: Ints) -> bool:
+    """Whether the first of the packed matrices is four bands and no loose entry."""
+    return bool(indices[:2].tolist() == [1, 0])
 
 
 def _unaliased(size: int) -> int:

@@ -211,13 +211,16 @@ class Plan(Request):
         if scheme.name == "dense":
             return DenseStepper(layout, drift, self.blocks, self.values, self.observed, self.noisy)
         if sparse.issparse(drift.coupling):
+            parts = drift, scheme, self.observed, self.noisy, self.observer
             is_plain = not (self.driven or self.profiles) and self.model.hurst == 0.5
             if strips := is_plain and strip_layout(layout, self.model):
-                parts = drift, scheme, self.observed, self.noisy, self.observer
-                return StripStepper(strips, *parts, gains(self) if self._shows_all else None)
+                stepper = StripStepper(strips, *parts)
+                if self._shows_all:
+                    stepper.share_products(gains(self))
+                return stepper
             if not self.model.couplings and scheme.order == 1:
                 return DiagonalStepper(layout, self)
-            return KernelStepper(layout, drift, scheme, self.observed, self.noisy, self.observer)
+            return KernelStepper(layout, *parts)
         return TransformStepper(layout, drift, scheme, self.observed, self.noisy)
 
     @property

@@ -10,8 +10,7 @@ from .._kernels import kernels
 from ..arrays import Floats, Ints, aligned_zeros
 from ..model import Model
 from ..operators import Operator
-from ..stencil import Layout, pack_all
-from .schemes import Drift, Scheme
+from ..stencil import Layout, is_one_group, pack_all
 from .steppers import KernelStepper, Stepper
 
 # With fewer modes, threads would spend their time waiting for each other.
@@ -38,23 +37,11 @@ class StripStepper(KernelStepper):
     series: Floats
     pace: cores.Pace
 
-    def __init__(
-        self,
-        layout: Layout,
-        drift: Drift,
-        scheme: Scheme,
-        observed: Ints,
-        noisy: bool,
-        observer: Model,
-        gains: Floats | None,
-    ) -> None:
-        """With `gains`, a step may share its products with the sums, as in `shortcuts`."""
-        super().__init__(layout, drift, scheme, observed, noisy, observer)
-        is_broad = len(self.couplings) > 1 or self.indices[:2].tolist() != [1, 0]
-        if gains is None or not (self.couplings and is_broad):
-            gains = np.zeros((0, len(self.scales)))
-        by_strip = layout.spread(gains).reshape(len(gains), layout.strips, self.length)
-        self.gains = np.ascontiguousarray(by_strip.swapaxes(0, 1))
+    def share_products(self, gains: Floats) -> None:
+        """Make steps from the sums' products, as `shortcuts` does, where that saves work."""
+        if len(self.couplings) > 1 or (self.couplings and not is_one_group(self.indices)):
+            shape = len(gains), self.layout.strips, self.length
+            self.gains = self.layout.spread(gains).reshape(shape).swapaxes(0, 1).copy()
 
     def _pack(self, matrices: list[tuple[Operator, Ints]]) -> None:
         strips, self.length = self.layout.strips, self.layout.size // self.layout.strips
@@ -74,6 +61,7 @@ class StripStepper(KernelStepper):
         homes, within = np.divmod(self.places, self.length)
         self.sources = homes * self.shape[1] * self.shape[2] + self.halo + within + 1
         self.factors = self.scales[self.observed]
+        self.gains = np.zeros((strips, 0, self.length))
 
     def for_run(self, seed: int, first: int, count: int) -> Stepper:
         run, strips = copy.copy(self), self.layout.strips
